@@ -1,0 +1,1 @@
+"""Assembles the prompt and streams an answer."""

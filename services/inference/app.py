@@ -1,0 +1,74 @@
+"""Turns the conversation into a prompt that fits, and streams the answer to it."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import JSONResponse, StreamingResponse
+from starlette.routing import Route
+
+from ctxwire import (
+    ContextMiddleware,
+    Conversation,
+    Document,
+    Header,
+    Keyring,
+    Prompt,
+    Settings,
+    Store,
+    current_conversation,
+)
+from services.inference.model import stream_from_model
+from services.inference.quoting import quote_best_lines
+from services.plumbing import service
+
+MODEL_URL = os.environ.get("MODEL_URL")
+# Small, so that a short chat shows what happens when the history does not fit.
+PROMPT_TOKENS = 1500
+SYSTEM = "You are the assistant of an online shop. Answer briefly, from the documents and tool results."
+
+
+class Recorded(BaseModel):
+    message: dict[str, Any]
+
+
+async def assemble(conversation: Conversation, header: Header) -> Prompt:
+    about_user = ", ".join(f"{name}: {value}" for name, value in (header.profile or {}).items())
+    profile = [Document("profile", f"Customer {about_user}")] if about_user else []
+    return await conversation.assemble(budget=PROMPT_TOKENS, system=SYSTEM, documents=profile)
+
+
+async def generate(request: Request) -> StreamingResponse:
+    conversation = current_conversation()
+    header = await conversation.header()
+    prompt = await assemble(conversation, header)
+    if MODEL_URL:
+        return await stream_from_model(MODEL_URL, prompt, header.settings or Settings())
+    return StreamingResponse(quote_best_lines(prompt.messages), media_type="text/plain")
+
+
+async def show_prompt(request: Request) -> JSONResponse:
+    conversation = current_conversation()
+    return JSONResponse(asdict(await assemble(conversation, await conversation.header())))
+
+
+async def add_recorded_answer(request: Request) -> JSONResponse:
+    """Assembles the prompt that a model would have been given, and stores what the recorded one answered."""
+    answer = Recorded.model_validate_json(await request.body()).message
+    conversation = current_conversation()
+    # A recording brings its own system prompt, of any length.
+    own_system = [message for message in await conversation.messages() if message.role in ("system", "developer")]
+    prompt = await conversation.assemble(budget=PROMPT_TOKENS + sum(message.tokens for message in own_system))
+    await conversation.append(answer)
+    return JSONResponse({"tokens": prompt.tokens, "limit": prompt.snapshot.limit})
+
+
+store = Store.from_url(os.environ["STORE_URL"], service="inference")
+app = service(
+    Route("/generate", generate, methods=["POST"]),
+    Route("/prompt", show_prompt),
+    Route("/recorded", add_recorded_answer, methods=["POST"]),
+)
+app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)

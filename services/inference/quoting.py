@@ -1,0 +1,45 @@
+"""Stands in for a model: quotes the lines of the prompt that best match the question."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import Stemmer
+
+NOT_A_MODEL = "(I am no language model: I only quote the prompt that was assembled.)"
+FUNCTION_WORDS = re.compile(r"\b(a|an|and|are|can|did|do|does|how|i|is|it|me|my|of|s|the|to|was|what|where|you)\b")
+# ctxwire's own frames and notes.
+MARKUP = re.compile(r"</?document|\[.* omitted|…$")
+
+
+def quote_best_lines(messages: list[dict[str, Any]], most: int = 2) -> Iterator[str]:
+    question = next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")
+    lines = {
+        line: terms(line)
+        for message in messages
+        # An assistant's lines would be this function's own earlier quotes.
+        if message["role"] in ("user", "tool") and isinstance(message["content"], str)
+        if message["content"] != question
+        for line in message["content"].splitlines()
+        if not MARKUP.match(line)
+    }
+    asked = terms(str(question))
+    holders = Counter(term for found in lines.values() for term in found & asked)
+    scores = {
+        line: sum(math.log(1 + len(lines) / holders[term]) for term in found & asked) for line, found in lines.items()
+    }
+    best = sorted(scores, key=lambda line: -scores[line])[:most]
+    quotes = [line for line in best if scores[line] > 0.75 * scores[best[0]]]
+
+    yield NOT_A_MODEL
+    for line in quotes:
+        yield f"\n> {line}"
+    if not quotes:
+        yield "\nNo line of it matches your message."
+
+
+def terms(text: str) -> set[str]:
+    words = re.findall(r"[a-z0-9]+", FUNCTION_WORDS.sub(" ", text.lower()))
+    return {*Stemmer.Stemmer("english").stemWords(words), *re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)}

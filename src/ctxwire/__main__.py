@@ -1,0 +1,3 @@
+from ctxwire.cli import main
+
+main()

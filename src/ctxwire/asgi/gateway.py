@@ -1,0 +1,165 @@
+"""The middleware at the edge."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ctxwire.asgi.problems import Unauthenticated, refuse
+from ctxwire.asgi.serving import check_keyring, exempt_paths, serve
+from ctxwire.conversation.store import Store
+from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput
+from ctxwire.model.identity import ID_PATTERN, Identity, check_conversation_id
+from ctxwire.propagation.context import Context, RequestContext
+from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring
+from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, ContextToken
+from ctxwire.telemetry import TRACE_ID, Trace, continue_trace
+
+Identify = Callable[[HTTPConnection], Awaitable[Identity | None]]
+
+_PREFIX = CONTEXT_HEADER_PREFIX.encode()
+_RESPONSE_STARTS = frozenset({"http.response.start", "websocket.accept", "websocket.http.response.start"})
+
+
+class GatewayMiddleware:
+    """Identifies the caller of a request that names a conversation, and mints its context token.
+
+    Other requests pass with no token and no call to `identify`: this middleware does not guard them.
+    With `mint_conversation_id`, they start a new conversation instead, unless their path is `exempt`.
+    `app_id` and `scenario_id` apply where `identify` sets none.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        keyring: Keyring,
+        identify: Identify,
+        store: Store | None = None,
+        app_id: str | None = None,
+        scenario_id: str | None = None,
+        audience: str | None = None,
+        ttl: float = DEFAULT_TOKEN_TTL,
+        mint_conversation_id: bool = False,
+        exempt: Iterable[str] = (),
+    ) -> None:
+        check_keyring(keyring)
+        if not callable(identify):
+            raise InvalidConfig("identify must be an async function: (connection) -> Identity | None.")
+        try:
+            # A trial, so that settings that cannot mint fail now and not on the first request.
+            keyring.mint("-", user_id="-", app_id=app_id, scenario_id=scenario_id, audience=audience, ttl=ttl)
+        except InvalidInput as error:
+            raise InvalidConfig(str(error)) from None
+        self.app = app
+        self._keyring = keyring
+        self._identify = identify
+        self._store = store
+        self._app_id = app_id
+        self._scenario_id = scenario_id
+        self._audience = audience
+        self._ttl = ttl
+        self._mint_conversation_id = mint_conversation_id
+        self._exempt = exempt_paths(exempt)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] not in ("http", "websocket"):
+            return await self.app(scope, receive, send)
+
+        scope["headers"] = _rewrite(scope["headers"], {})
+        connection = HTTPConnection(scope)
+        request_id = connection.headers.get("x-request-id", "")
+        ids = {"x-request-id": request_id if ID_PATTERN.fullmatch(request_id) else secrets.token_hex(16)}
+
+        async def echo_ids(message: Message) -> None:
+            if message["type"] in _RESPONSE_STARTS:
+                message = {**message, "headers": _rewrite(message.get("headers") or (), ids)}
+            await send(message)
+
+        try:
+            conversation_id = self._conversation_id(connection)
+        except InvalidInput as error:
+            return await refuse(error, scope, receive, echo_ids)
+        if conversation_id is None:
+            scope["headers"] = _rewrite(scope["headers"], ids)
+            return await serve(self.app, RequestContext(None, self._store), scope, receive, echo_ids)
+
+        ids["x-conversation-id"] = conversation_id
+        with continue_trace("ctxwire.gateway", _client_trace(connection), serving=True) as trace:
+            try:
+                with Context(None, self._store):
+                    token = await self._mint(connection, conversation_id, ids["x-request-id"], trace.trace_id)
+            except CtxwireError as error:
+                return await refuse(error, scope, receive, echo_ids)
+            # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
+            hop = Trace.active() or trace.next_hop()
+            scope["headers"] = _rewrite(scope["headers"], {**ids, **token.headers, **hop.headers()})
+            return await serve(self.app, RequestContext(token, self._store, trace), scope, receive, echo_ids)
+
+    def _conversation_id(self, connection: HTTPConnection) -> str | None:
+        if connection.scope["path"] in self._exempt:
+            return None
+        given = connection.headers.getlist("x-conversation-id")
+        if not given and connection.scope["type"] == "websocket":
+            given = connection.query_params.getlist("conversation_id")
+        if not given:
+            return f"conv_{secrets.token_hex(16)}" if self._mint_conversation_id else None
+        if len(given) > 1:
+            raise InvalidInput("The request names more than one conversation id.")
+        check_conversation_id(given[0])
+        return given[0]
+
+    async def _mint(
+        self, connection: HTTPConnection, conversation_id: str, request_id: str, trace_id: str
+    ) -> ContextToken:
+        identity = await self._identify(connection)
+        if identity is None:
+            raise Unauthenticated("The request names a conversation, but its caller is not known.")
+        if not isinstance(identity, Identity):
+            raise InvalidConfig(f"identify must return an Identity or None, not {type(identity).__name__}.")
+        app_id, scenario_id = identity.app_id or self._app_id, identity.scenario_id or self._scenario_id
+        version = 0
+        if self._store is not None:
+            version = await self._store.conversation(
+                conversation_id,
+                user_id=identity.user_id,
+                tenant_id=identity.tenant_id,
+                app_id=app_id,
+                scenario_id=scenario_id,
+                renew=False,
+            ).version()
+        return self._keyring.mint(
+            conversation_id,
+            user_id=identity.user_id,
+            tenant_id=identity.tenant_id,
+            app_id=app_id,
+            scenario_id=scenario_id,
+            session_id=identity.session_id,
+            actor_id=identity.actor_id,
+            audience=self._audience,
+            ttl=self._ttl,
+            request_id=request_id,
+            trace_id=trace_id,
+            context_version=version,
+        )
+
+
+def _client_trace(connection: HTTPConnection) -> Trace | None:
+    headers = connection.headers
+    if trace := Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", "")):
+        return trace
+    trace_id = headers.get("x-trace-id", "")
+    return Trace.named(trace_id) if TRACE_ID.fullmatch(trace_id) else None
+
+
+def _rewrite(headers: Iterable[tuple[bytes, bytes]], values: dict[str, str]) -> list[tuple[bytes, bytes]]:
+    """The headers without any context header, and with the given values set."""
+    added = {name.lower().encode(): value.encode() for name, value in values.items()}
+    # WSGI servers read "_" as "-", so that spelling is dropped too.
+    kept = [
+        (name, value)
+        for name, value in headers
+        if not (plain := name.lower().replace(b"_", b"-")).startswith(_PREFIX) and plain not in added
+    ]
+    return [*kept, *added.items()]

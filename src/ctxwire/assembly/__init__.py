@@ -1,0 +1,1 @@
+"""Turns a history into a prompt that fits. No I/O."""

@@ -1,0 +1,78 @@
+"""Groups a history into the units that a prompt keeps or drops whole."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ctxwire.counting import TokenCounter, as_text
+from ctxwire.model.messages import ChatMessage, Message, text_of
+from ctxwire.model.tools import ToolCall, pair_calls
+
+NO_RESULT = "[No result was recorded for this call.]"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A message as it will be sent. `source` is None for one that stands in for a missing result."""
+
+    body: ChatMessage
+    source: Message | None
+    tokens: int
+    compressed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """One message, or an assistant's calls followed by one result each."""
+
+    items: list[Item]
+
+    @property
+    def role(self) -> str:
+        return str(self.items[0].body["role"])
+
+    @property
+    def tokens(self) -> int:
+        return sum(item.tokens for item in self.items)
+
+    @property
+    def versions(self) -> list[int]:
+        return [item.source.version for item in self.items if item.source]
+
+    @property
+    def text(self) -> str:
+        calls = self.items[0].body.get("tool_calls", "")
+        return "\n".join([*(text_of(item.body) for item in self.items), as_text(calls)]).strip()
+
+
+def group(history: Sequence[Message], counter: TokenCounter) -> list[Unit]:
+    """Units that a provider accepts in any selection. A result that answers no call is in none."""
+    calls = pair_calls(history)
+    groups = [
+        list(_with_results(message, calls.get(message.version, []))) for message in history if message.role != "tool"
+    ]
+    tokens = iter(counter.messages(body for members in groups for body, _ in members))
+    return [Unit([Item(body, source, next(tokens)) for body, source in members]) for members in groups]
+
+
+def _with_results(message: Message, calls: list[ToolCall]) -> Iterator[tuple[ChatMessage, Message | None]]:
+    body = dict(message.body)
+    # A stream that broke off leaves calls with half their arguments.
+    if message.metadata.get("incomplete") and not any(call.result for call in calls):
+        calls = []
+    if not calls:
+        body.pop("tool_calls", None)
+        if message.role == "assistant" and not message.content and not body.get("function_call"):
+            body["content"] = ""
+        yield body, message
+        return
+
+    ids: list[str] = []
+    for call in calls:
+        ids.append(call.id)
+        while ids[-1] in ids[:-1]:
+            ids[-1] += f"_{len(ids)}"
+    body["tool_calls"] = [{**call, "id": unique} for call, unique in zip(body["tool_calls"], ids, strict=True)]
+    yield body, message
+    for call, unique in zip(calls, ids, strict=True):
+        result = call.result.body if call.result else {"role": "tool", "content": NO_RESULT}
+        yield {**result, "tool_call_id": unique}, call.result

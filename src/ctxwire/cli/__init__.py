@@ -1,0 +1,67 @@
+"""The `ctxwire` command."""
+
+import secrets
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ctxwire.errors import CtxwireError
+from ctxwire.propagation.keys import generate_keys
+
+app = typer.Typer(
+    help="Share one LLM conversation among the services behind an API gateway.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+class Algorithm(StrEnum):
+    HS256 = "hs256"
+    ED25519 = "ed25519"
+
+
+@app.command()
+def keygen(
+    algorithm: Annotated[Algorithm, typer.Option(case_sensitive=False)] = Algorithm.HS256,
+    key_id: Annotated[str | None, typer.Option("--id", help="The key's id. Random if not given.")] = None,
+) -> None:
+    """Print a new key for CTXWIRE_KEYS. For ed25519: the gateway's line, then the services' line."""
+    for entry in generate_keys(key_id or f"k{secrets.token_hex(3)}", algorithm.value):
+        typer.echo(entry)
+    if algorithm is Algorithm.ED25519:
+        typer.echo("The first line is private, for the gateway. The second is for the services.", err=True)
+
+
+@app.command()
+def demo(
+    *,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless every check passes.")] = False,
+    replay: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Play recorded conversations: JSON Lines, one a line.")
+    ] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="URL", help="Default: a private redis-server if installed, else SQLite.")
+    ] = None,
+    model_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="An OpenAI-compatible base URL. Its key is MODEL_API_KEY.")
+    ] = None,
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model to ask for at --model-url.")] = "gpt-4o-mini",
+    chat: Annotated[bool, typer.Option("--chat", help="Stay up afterwards, for typing.")] = False,
+) -> None:
+    """Start the sample gateway and five services, and carry a conversation through them."""
+    from ctxwire.cli.demo import run_demo
+
+    passed = run_demo(replay=replay, store_url=store, model_url=model_url, model=model, chat=chat)
+    if check and not passed:
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="ctxwire")
+    except CtxwireError as error:
+        sys.exit(f"ctxwire: {error}")

@@ -1,0 +1,91 @@
+"""Sends recorded conversations through the gateway and the services, and reads them back."""
+
+import secrets
+import time
+from collections import Counter
+from pathlib import Path
+
+from rich.progress import track
+
+from ctxwire.cli.demo.deployment import Deployment
+from ctxwire.cli.demo.report import Report
+from ctxwire.conversation.entries import encode
+from ctxwire.errors import CtxwireError, InvalidInput
+from ctxwire.model.messages import ChatMessage, check_message
+from ctxwire.model.values import from_json, to_json
+
+_FORM = 'Each line must be one conversation: a list of OpenAI chat messages, or an object with one in "messages".'
+
+
+def read_recordings(path: Path) -> dict[int, list[ChatMessage]]:
+    """The conversations by line number."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+    recordings = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            if line.strip():
+                recordings[number] = _parse(line.strip())
+        except CtxwireError as error:
+            raise InvalidInput(f"{path}, line {number}: {error}") from error
+    if not recordings:
+        raise InvalidInput(f"{path} holds no conversation. {_FORM}")
+    return recordings
+
+
+def _parse(line: str) -> list[ChatMessage]:
+    try:
+        recorded = from_json(line.encode())
+    except ValueError as error:
+        raise InvalidInput(f"Not JSON ({str(error).replace('line 1 ', '')}). {_FORM}") from error
+    messages = recorded.get("messages") if isinstance(recorded, dict) else recorded
+    if not isinstance(messages, list) or not messages:
+        raise InvalidInput(_FORM)
+    encode(messages)
+    return list(map(check_message, messages))
+
+
+def play_recordings(deployment: Deployment, report: Report, recordings: dict[int, list[ChatMessage]]) -> None:
+    report.heading(f"Replaying {len(recordings)} recorded conversations")
+    run, started = secrets.token_hex(4), time.monotonic()
+    changed, prompts, writers = [], [], Counter[str | None]()
+    quiet = not report.console.is_terminal
+    for number, recorded in track(recordings.items(), "", console=report.console, transient=True, disable=quiet):
+        conversation_id = f"replay-{run}-{number}"
+        headers = deployment.headers("alice", conversation_id)
+        for turn in _turns(recorded):
+            response = deployment.client.post("/chat/recorded", json={"messages": turn}, headers=headers)
+            deployment.require_success(response, f"The conversation on line {number}")
+            prompts += response.json()["prompts"]
+
+        stored = deployment.stored_messages("alice", conversation_id)
+        writers.update(message.service for message in stored)
+        # As JSON, so that the order of the fields counts too.
+        if to_json([message.to_openai() for message in stored]) != to_json(recorded):
+            changed.append(number)
+
+    by_service = ", ".join(f"{count} by {service}" for service, count in writers.most_common())
+    report.print(f"  {writers.total()} messages written in {time.monotonic() - started:.1f} s: {by_service}")
+    report.check(
+        not changed,
+        f"{len(recordings) - len(changed)} of {len(recordings)} conversations came back from the store unchanged"
+        + "".join(f"; line {number} differs" for number in changed),
+    )
+    report.check(
+        all(prompt["tokens"] <= prompt["limit"] for prompt in prompts),
+        f"{len(prompts)} prompts were assembled on the way, each within its budget",
+    )
+
+
+def _turns(messages: list[ChatMessage]) -> list[list[ChatMessage]]:
+    turns: list[list[ChatMessage]] = []
+    for message in messages:
+        if not turns or message["role"] == "user":
+            turns.append([])
+        turns[-1].append(message)
+    return turns

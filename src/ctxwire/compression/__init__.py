@@ -1,0 +1,1 @@
+"""Makes a text fit a token budget. No I/O and no model."""

@@ -1,0 +1,1 @@
+"""`Store` and `Conversation`, which join storage, compression and assembly."""

@@ -1,0 +1,241 @@
+"""The handle through which a service reads and writes one conversation."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from copy import deepcopy
+from dataclasses import asdict, replace
+from datetime import datetime
+from typing import Any
+
+from ctxwire.assembly.prompt import Budget, Prompt
+from ctxwire.conversation import appending, fields
+from ctxwire.conversation.appending import Appended
+from ctxwire.conversation.log import Author, Log
+from ctxwire.conversation.profiles import Profiles
+from ctxwire.conversation.prompting import build_prompt
+from ctxwire.conversation.reply import Reply, replying
+from ctxwire.conversation.turns import Lease, turn_for_block, turn_for_request
+from ctxwire.counting import Encoding
+from ctxwire.errors import ConversationNotFound, InvalidInput
+from ctxwire.model.header import Document, Header, Settings, documents_by_id
+from ctxwire.model.identity import Address, Identity
+from ctxwire.model.messages import ChatMessage, Message, MessageLike
+from ctxwire.model.tools import ToolCall, pair_calls
+from ctxwire.model.values import check_count, check_name
+from ctxwire.propagation.context import Context, current_context, current_token, current_turn
+from ctxwire.storage.backend import Backend, Page
+from ctxwire.storage.codec import unpack
+
+
+class Conversation:
+    """Made by `current_conversation()` or `store.conversation()`. It holds no data, so it is never stale."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        address: Address,
+        *,
+        profiles: Profiles,
+        lease: float,
+        service: str | None,
+        actor_id: str | None,
+        renew: bool,
+    ) -> None:
+        self._log = Log(backend, address, renew, self._author)
+        self._profiles = profiles
+        self._lease = lease
+        self._service = service
+        self._actor_id = actor_id
+        self._origin = self._own_context()
+
+    @property
+    def id(self) -> str:
+        return self._log.address.conversation_id
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.id}>"
+
+    # Messages
+
+    async def append(
+        self,
+        *messages: MessageLike,
+        key: str | None = None,
+        expect_version: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        at: datetime | None = None,
+        rewind_to: int | None = None,
+    ) -> Appended:
+        """Adds messages, all or none. A second call with the same `key` and content writes nothing.
+
+        `metadata` goes on each message and is never sent to the model. `at` dates an import.
+        `rewind_to` first hides the messages after that version, to edit or regenerate.
+        """
+        return await appending.append(self._log, messages, key, expect_version, metadata, at, rewind_to)
+
+    async def messages(
+        self, *, last: int | None = None, first: int | None = None, after: int = 0, before: int | None = None
+    ) -> list[Message]:
+        """The messages between two versions, oldest first: all, the `last` few or the `first` few."""
+        for name, value in {"last": last, "first": first, "after": after, "before": before}.items():
+            if value is not None:
+                check_count(name, value)
+        if last is not None and first is not None:
+            raise InvalidInput("Pass last or first, not both.")
+        count = first if last is None else last
+        _, messages = await self._log.messages(after=after, before=before, count=count, newest=last is not None)
+        return messages
+
+    def reply(
+        self, *, key: str | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> AbstractAsyncContextManager[Reply]:
+        """Stores a streamed answer as one message, with metadata["incomplete"] if it breaks off."""
+        if key is not None:
+            check_name("key", key)
+        given = appending.check_metadata(metadata) or {}
+        # Fixed now: a stream that breaks off may be stored from another task, where the turn is not current.
+        author = self._author()
+        log = replace(self._log, author=lambda: author)
+
+        async def store(message: ChatMessage, learned: dict[str, Any]) -> None:
+            # Half an answer leaves the key free for the retry.
+            usable_key = None if learned.get("incomplete") else key
+            await appending.append(log, [message], usable_key, metadata={**given, **learned})
+
+        return replying(store)
+
+    async def assemble(
+        self,
+        *,
+        budget: int | Budget,
+        query: str | None = None,
+        system: str | None = None,
+        tools: Iterable[Mapping[str, Any]] | None = None,
+        documents: Iterable[Document] | None = None,
+        model: str | None = None,
+        encoding: Encoding | None = None,
+    ) -> Prompt:
+        """A valid prompt within the budget, or BudgetTooSmall.
+
+        An integer is the limit for `prompt.messages`. A Budget must also hold `tools` and its reserve.
+        `query` steers what is kept, and defaults to the newest user message.
+        Tokens are counted with `encoding`, or as `model` or the pinned model counts them.
+        """
+        return await build_prompt(self._log, budget, query, system, tools or (), documents or (), model, encoding)
+
+    # Turns
+
+    def turn(self, *, wait: float = 0, take_over: bool = False) -> AbstractAsyncContextManager[None]:
+        """Holds the turn for a block. Under a turn that this request already has, it joins that one.
+
+        Raises ConversationBusy if someone else still holds it after `wait` seconds.
+        `take_over` takes it from them instead, and their next write is TurnLost.
+        """
+        return turn_for_block(Lease(self._log, self._lease), self._holder(), wait, take_over)
+
+    async def hold_turn(self, *, wait: float = 0, take_over: bool = False) -> None:
+        """Like `turn()`, but held until the response ends. Call it before returning a streaming response."""
+        await turn_for_request(Lease(self._log, self._lease), self._holder(), wait, take_over)
+
+    # Tools
+
+    async def add_tool_result(
+        self,
+        call: ToolCall | str,
+        result: object,
+        *,
+        duration: float | None = None,
+        content_type: str | None = None,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Appended:
+        """Answers a call, given as a ToolCall or its `ref`. A result that is not text is stored as JSON."""
+        return await appending.add_tool_result(self._log, call, result, duration, content_type, key, metadata)
+
+    async def tool_calls(self) -> list[ToolCall]:
+        """All calls in order, each with its result if it has one."""
+        return [call for calls in pair_calls(await self.messages()).values() for call in calls]
+
+    async def artifact(self, artifact_id: str) -> str | None:
+        """The original of a large result: None if it is unknown, ConversationNotFound if it has expired."""
+        check_name("artifact_id", artifact_id)
+        stored = self._existing(await self._log.head(artifacts=[artifact_id])).artifacts.get(artifact_id)
+        return unpack(stored) if stored else None
+
+    # Header
+
+    async def header(self) -> Header:
+        """Raises ConversationNotFound until the first write."""
+        return fields.to_header(self._log, self._existing(await self._log.head(fields=None)))
+
+    async def version(self) -> int:
+        """The version of the newest entry, and 0 until the first write."""
+        head = await self._log.head()
+        return head.version if head else 0
+
+    async def pin(self, settings: Settings) -> Settings:
+        """Fixes the settings for the conversation's life. Returns those in force: the first that were pinned."""
+        if not isinstance(settings, Settings):
+            raise InvalidInput(f"pin() takes Settings(model=..., ...), not {type(settings).__name__}.")
+        pinned = await fields.update_field(self._log, fields.SETTINGS, lambda old: old or asdict(settings))
+        return Settings(**pinned)
+
+    async def state(self) -> dict[str, Any]:
+        return fields.section(await self._log.head(fields=None), fields.STATE)
+
+    async def set_state(self, name: str, value: object) -> None:
+        """Sets one field to a JSON value, or deletes it with None."""
+        await fields.set_field(self._log, fields.field_name(fields.STATE, name), value)
+
+    async def update_state(self, name: str, update: Callable[[Any], Any], *, default: object = None) -> Any:
+        """Sets a field to `update(old value)`, and returns that. On a conflict, `update` is called again."""
+        return await fields.update_field(
+            self._log,
+            fields.field_name(fields.STATE, name),
+            lambda old: update(deepcopy(default) if old is None else old),
+        )
+
+    async def set_preference(self, name: str, value: object) -> None:
+        """Sets one of the user's preferences for this conversation, or deletes it with None."""
+        await fields.set_field(self._log, fields.field_name(fields.PREFERENCE, name), value)
+
+    async def load_profile(self) -> dict[str, Any] | None:
+        """The owner's profile, from the cache or the store's loader. Copies it into the header."""
+        profile = await self._profiles.get(Identity(self._log.address.user_id, self._log.address.tenant_id))
+        copied: dict[str, Any] | None = await fields.update_field(self._log, fields.PROFILE, lambda _: profile)
+        return copied
+
+    # Documents
+
+    async def add_documents(self, *documents: Document) -> list[str]:
+        """Loads documents for later prompts in any service. Returns the ids that are new or have changed."""
+        return await fields.set_documents(self._log, documents_by_id(documents))
+
+    async def remove_documents(self, *document_ids: str) -> list[str]:
+        """Returns the ids that were loaded."""
+        return await fields.set_documents(self._log, dict.fromkeys(document_ids))
+
+    async def documents(self) -> list[Document]:
+        """The loaded documents, in order of id."""
+        return await fields.read_documents(self._log, await self._log.head(fields=None))
+
+    def _existing(self, head: Page | None) -> Page:
+        if head is None:
+            raise ConversationNotFound(f"The conversation {self.id} was never written, or has expired.")
+        return head
+
+    def _own_context(self) -> Context | None:
+        context = current_context()
+        token = context and context.token
+        if not token or token.actor_id != self._actor_id:
+            return None
+        named = Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
+        return context if named == self._log.address else None
+
+    def _holder(self) -> object:
+        """Whose turn this handle writes under: the request's if its token names this conversation, else its own."""
+        return self._own_context() or self._origin or self
+
+    def _author(self) -> Author:
+        token, turn = current_token(), current_turn(self._holder())
+        return Author(self._actor_id, self._service, token.request_id if token else None, turn.id if turn else None)

@@ -1,0 +1,109 @@
+"""One turn at a time: a lease in the store that its holder renews."""
+
+import asyncio
+import contextvars
+import logging
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ctxwire.conversation.log import Log
+from ctxwire.conversation.shielding import once_shielded
+from ctxwire.errors import ConversationBusy, NoContext, StoreUnavailable, TurnLost
+from ctxwire.model.values import check_number
+from ctxwire.propagation.context import (
+    RequestContext,
+    Turn,
+    current_context,
+    current_turn,
+    ended_with_request,
+    enter_turn,
+    leave_turn,
+)
+from ctxwire.storage.backend import LeaseAction
+
+logger = logging.getLogger("ctxwire")
+
+_LONGEST_POLL = 0.1
+
+
+class Lease:
+    def __init__(self, log: Log, seconds: float) -> None:
+        self.turn = Turn(secrets.token_hex(16))
+        self.release = once_shielded(self._release)
+        self._log = log
+        self._seconds = seconds
+        self._renewal: asyncio.Task[None] | None = None
+
+    async def take(self, holder: object, wait: float, take_over: bool) -> bool:
+        """False if the holder is in a turn already, which it then joins."""
+        check_number("wait", wait)
+        if joined := current_turn(holder):
+            if await self._ask("check", joined):
+                return False
+            if not take_over:
+                raise TurnLost("The turn that this request is part of ran out or was taken over.")
+
+        deadline, pause = time.monotonic() + wait, 0.01
+        try:
+            while not await self._ask("take_over" if take_over else "acquire", self.turn):
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise ConversationBusy("Another turn of this conversation is under way.")
+                await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
+                pause = min(pause * 2, _LONGEST_POLL)
+        except asyncio.CancelledError:
+            # The store may have granted it all the same.
+            await self.release()
+            raise
+        self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
+        return True
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            # A third, so that one renewal can fail without the lease running out.
+            await asyncio.sleep(self._seconds / 3)
+            try:
+                if not await self._ask("renew", self.turn):
+                    return
+            except StoreUnavailable as error:
+                logger.warning("Could not renew a turn: %s", error)
+
+    async def _release(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+            await asyncio.wait([self._renewal])
+        try:
+            self.turn.ended = await self._ask("release", self.turn)
+        except StoreUnavailable as error:
+            logger.warning("Could not release a turn, which runs out within %g seconds: %s", self._seconds, error)
+
+    async def _ask(self, action: LeaseAction, turn: Turn) -> bool:
+        return await self._log.backend.lease(self._log.address, action, turn.id, int(self._seconds * 1000))
+
+
+@asynccontextmanager
+async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: bool) -> AsyncIterator[None]:
+    if not await lease.take(holder, wait, take_over):
+        yield
+        return
+    enter_turn(holder, lease.turn)
+    with ended_with_request(lease.release):
+        try:
+            yield
+        finally:
+            leave_turn(lease.turn)
+            await lease.release()
+
+
+async def turn_for_request(lease: Lease, holder: object, wait: float, take_over: bool) -> None:
+    request = current_context()
+    if not isinstance(request, RequestContext):
+        raise NoContext("hold_turn() needs a middleware to release it. Outside a request, use `async with turn()`.")
+    if await lease.take(holder, wait, take_over):
+        request.releases.append(lease.release)
+        if holder is request:
+            request.turn = lease.turn
+        else:
+            enter_turn(holder, lease.turn)

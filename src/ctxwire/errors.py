@@ -1,0 +1,103 @@
+"""The errors that ctxwire raises, each with the status it has over HTTP.
+
+CtxwireError
+├── InvalidConfig          500  also a ValueError
+├── InvalidInput           400  also a ValueError
+├── NoContext              400
+├── InvalidToken           401
+├── ConversationNotFound   404
+├── ConversationBusy       409
+├── TurnLost               409
+├── VersionConflict        409
+├── LimitExceeded          413
+├── IdempotencyConflict    422
+├── BudgetTooSmall         422
+└── StoreUnavailable       503
+"""
+
+from typing import ClassVar
+
+
+class CtxwireError(Exception):
+    """The base of every ctxwire error."""
+
+    status: ClassVar[int] = 500
+
+
+class InvalidConfig(CtxwireError, ValueError):
+    """A setting is missing or has the wrong form."""
+
+
+class InvalidInput(CtxwireError, ValueError):
+    """An id, a message or another argument has the wrong form."""
+
+    status = 400
+
+
+class NoContext(CtxwireError):
+    """The code needs a context token, and runs without one."""
+
+    status = 400
+
+
+class InvalidToken(CtxwireError):
+    """A context token is malformed, forged, expired or meant for another audience."""
+
+    status = 401
+
+
+class ConversationNotFound(CtxwireError):
+    """The conversation was never written, or has expired."""
+
+    status = 404
+
+
+class ConversationBusy(CtxwireError):
+    """Someone else holds the turn."""
+
+    status = 409
+
+
+class TurnLost(CtxwireError):
+    """The turn ran out or was taken over, so nothing was written under it."""
+
+    status = 409
+
+
+class VersionConflict(CtxwireError):
+    """The conversation is not at the version that the write relied on."""
+
+    status = 409
+
+
+class LimitExceeded(CtxwireError):
+    """The input is larger than a stated limit."""
+
+    status = 413
+
+
+class IdempotencyConflict(CtxwireError):
+    """The idempotency key was already used for other content."""
+
+    # Not 409, which the openai SDK would retry in vain.
+    status = 422
+
+
+class BudgetTooSmall(CtxwireError):
+    """What must be kept does not fit. A budget of `needed` tokens would hold it."""
+
+    status = 422
+
+    def __init__(self, budget: int, needed: int) -> None:
+        super().__init__(budget, needed)
+        self.budget = budget
+        self.needed = needed
+
+    def __str__(self) -> str:
+        return f"What must be kept needs a budget of {self.needed} tokens, and the budget is {self.budget}."
+
+
+class StoreUnavailable(CtxwireError):
+    """The store did not answer, or refused. A write may or may not have been made."""
+
+    status = 503

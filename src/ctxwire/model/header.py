@@ -1,0 +1,79 @@
+"""What a conversation holds beside its messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from ctxwire.errors import InvalidInput
+from ctxwire.model.identity import Identity
+from ctxwire.model.values import check_count, check_name, check_number, check_text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """The prompt and the model settings that a conversation keeps for life."""
+
+    prompt_id: str | None = None
+    prompt_version: str | int | None = None
+    model: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    top_p: float | None = None
+
+    def __post_init__(self) -> None:
+        checks = {
+            "prompt_id": check_name,
+            "prompt_version": check_count if isinstance(self.prompt_version, int) else check_name,
+            "model": check_name,
+            "temperature": check_number,
+            "max_tokens": check_count,
+            "top_p": check_number,
+        }
+        for name, check in checks.items():
+            if (value := getattr(self, name)) is not None:
+                check(name, value)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """Text that a prompt may draw on. `metadata` is never sent to the model."""
+
+    id: str
+    text: str
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_name("A document's id", self.id)
+        check_text("A document's text", self.text)
+
+
+def documents_by_id(documents: Iterable[Document]) -> dict[str, Document]:
+    by_id = {}
+    for document in documents:
+        if not isinstance(document, Document):
+            raise InvalidInput(f"A document must be a Document(id, text), not {type(document).__name__}.")
+        by_id[document.id] = document
+    return by_id
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Header:
+    """A conversation at one version, without its log.
+
+    `turn_count` counts user messages and `tokens_used` the tokens of all messages, rewound ones included.
+    """
+
+    conversation_id: str
+    owner: Identity
+    version: int
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime
+    turn_count: int
+    tokens_used: int
+    settings: Settings | None
+    state: dict[str, Any]
+    preferences: dict[str, Any]
+    profile: dict[str, Any] | None
+    document_ids: list[str]

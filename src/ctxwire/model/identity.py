@@ -1,0 +1,45 @@
+"""Who is calling, and which conversation that opens."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ctxwire.errors import InvalidInput
+from ctxwire.model.values import check_name
+
+DEFAULT_TENANT = "default"
+ID_PATTERN = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """A conversation's owner. `actor_id` names someone else who acts for them, such as a human agent."""
+
+    user_id: str
+    tenant_id: str = DEFAULT_TENANT
+    app_id: str | None = None
+    scenario_id: str | None = None
+    session_id: str | None = None
+    actor_id: str | None = None
+
+    def __post_init__(self) -> None:
+        check_name("user_id", self.user_id)
+        check_name("tenant_id", self.tenant_id)
+        for field in ("app_id", "scenario_id", "session_id", "actor_id"):
+            if (value := getattr(self, field)) is not None:
+                check_name(field, value)
+
+
+class Address(NamedTuple):
+    """All that tells one conversation from another."""
+
+    tenant_id: str
+    user_id: str
+    app_id: str | None
+    scenario_id: str | None
+    conversation_id: str
+
+
+def check_conversation_id(conversation_id: object) -> None:
+    if not isinstance(conversation_id, str) or not ID_PATTERN.fullmatch(conversation_id):
+        raise InvalidInput("A conversation id must be 1 to 128 characters of A-Z a-z 0-9 _ . : -")

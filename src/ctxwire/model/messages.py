@@ -1,0 +1,89 @@
+"""Messages in OpenAI's chat format, as given and as stored."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from ctxwire.errors import InvalidInput
+
+ChatMessage = dict[str, Any]
+MessageLike = Mapping[str, Any] | BaseModel
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    """A stored message. `tokens` is its cost in a prompt, in o200k tokens."""
+
+    id: str
+    version: int
+    at: datetime
+    tokens: int
+    body: ChatMessage
+    metadata: dict[str, Any] = field(default_factory=dict)
+    actor_id: str | None = None
+    service: str | None = None
+    request_id: str | None = None
+    # Of tool results only.
+    call_ref: str | None = None
+    duration: float | None = None
+    content_type: str | None = None
+    artifact_id: str | None = None
+
+    @property
+    def role(self) -> str:
+        return str(self.body["role"])
+
+    @property
+    def content(self) -> Any:
+        return self.body.get("content")
+
+    def to_openai(self) -> ChatMessage:
+        """A copy of the dict that was stored."""
+        return copy.deepcopy(self.body)
+
+
+def as_dict(what: str, value: object) -> dict[str, Any]:
+    """A mapping, or one of an SDK's models with just the fields that the provider sent."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"{what} must be a dict in OpenAI's chat format, not {type(value).__name__}.")
+    return dict(value)
+
+
+def check_message(given: object) -> ChatMessage:
+    """Checks the fields that ctxwire reads. All others are kept as they came."""
+    message = as_dict("A message", given)
+    role, content, calls = message.get("role"), message.get("content"), message.get("tool_calls")
+    if role not in ROLES:
+        raise InvalidInput(f"A message's role must be one of {', '.join(ROLES)}, not {role!r:.40}.")
+    if content is None and role not in ("assistant", "function"):
+        raise InvalidInput(f"A {role} message needs content.")
+    if not (content is None or isinstance(content, str) or _is_list_with(content, "type")):
+        raise InvalidInput("A message's content must be a string, or a list of parts that each have a type.")
+    if isinstance(content, list) and not _is_list_with([p for p in content if p["type"] == "text"], "text"):
+        raise InvalidInput("A text part's text must be a string.")
+    if calls is not None and not (role == "assistant" and _is_list_with(calls, "id")):
+        raise InvalidInput("tool_calls belongs on an assistant message, as a list of calls that each have an id.")
+    if role == "tool" and not isinstance(message.get("tool_call_id"), str):
+        raise InvalidInput("A tool message needs a tool_call_id.")
+    return message
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if part["type"] == "text")
+    return content or ""
+
+
+def _is_list_with(value: object, string_field: str) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(item, dict) and isinstance(item.get(string_field), str) for item in value
+    )

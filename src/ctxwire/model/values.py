@@ -1,0 +1,54 @@
+"""Checks on the names, numbers and JSON values that callers hand in."""
+
+import json
+import math
+import re
+from typing import Any
+
+import pydantic_core
+
+from ctxwire.errors import CtxwireError, InvalidInput
+
+# Lone surrogates are left out because they have no UTF-8 form.
+_NAME = re.compile("[^\ud800-\udfff]{1,256}")
+
+
+def check_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidInput(f"{what} must be text of 1 to 256 characters, not {name!r:.80}.")
+
+
+def check_count(what: str, count: object) -> None:
+    if not isinstance(count, int) or isinstance(count, bool) or not 0 <= count < 2**53:
+        raise InvalidInput(f"{what} must be a whole number, 0 or more, not {count!r:.80}.")
+
+
+def check_number(what: str, number: object, *, least: float = 0, error: type[CtxwireError] = InvalidInput) -> None:
+    if not isinstance(number, int | float) or isinstance(number, bool) or not least <= number < math.inf:
+        raise error(f"{what} must be a number, {least} or more, not {number!r:.80}.")
+
+
+def check_text(what: str, text: object) -> None:
+    if not isinstance(text, str):
+        raise InvalidInput(f"{what} must be a str, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidInput(f"{what} is not valid Unicode: {error}.") from error
+
+
+def to_json(value: object, *, sort_keys: bool = False) -> bytes:
+    """Compact UTF-8 JSON that `from_json` is sure to read."""
+    try:
+        encoded = json.dumps(
+            value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys
+        ).encode()
+        # The reader nests less deeply than the writer, and one unreadable entry would block every read.
+        from_json(encoded)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"The value cannot be written as JSON: {error}.") from error
+    return encoded
+
+
+def from_json(encoded: bytes) -> Any:
+    return pydantic_core.from_json(encoded)

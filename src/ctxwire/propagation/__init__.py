@@ -1,0 +1,1 @@
+"""Signs the context token, holds it during a request, and sends it on."""

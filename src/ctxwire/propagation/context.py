@@ -1,0 +1,183 @@
+"""What one request or job carries, held in a context variable."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar, cast
+
+from ctxwire.errors import InvalidInput
+from ctxwire.propagation.token import TURN_HEADER, ContextToken
+from ctxwire.telemetry import TRACE_ID, Trace, continue_trace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Cleanup = Callable[[], Awaitable[None]]
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    id: str
+    # Set once the turn was given back in good order. A lost turn never ends, so its stragglers stay fenced.
+    ended: bool = False
+
+
+class Context:
+    """The token, store, trace and turn of one request or job.
+
+    A task inherits this object, not a copy. So closing it also takes the token from a worker that the
+    request happened to start, before that worker serves someone else.
+    """
+
+    __slots__ = ("_previous", "closed", "store", "token", "trace", "turn")
+
+    def __init__(
+        self, token: ContextToken | None, store: object, trace: Trace | None = None, turn: Turn | None = None
+    ) -> None:
+        self.token = token
+        self.store = store
+        self.trace = trace
+        self.turn = turn
+        self.closed = False
+
+    def __enter__(self) -> None:
+        self._previous = _context.get()
+        _context.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.closed = True
+        # Not reset(), which raises when a generator is finished by another task than the one that began it.
+        _context.set(self._previous)
+        self._previous = None
+
+
+class RequestContext(Context):
+    """A context whose end a middleware sees, so that it can hold things until then."""
+
+    __slots__ = ("open_blocks", "releases")
+
+    def __init__(
+        self, token: ContextToken | None, store: object, trace: Trace | None = None, turn: Turn | None = None
+    ) -> None:
+        super().__init__(token, store, trace, turn)
+        self.releases: list[Cleanup] = []
+        self.open_blocks: dict[Cleanup, asyncio.Task[Any] | None] = {}
+
+    async def release(self) -> None:
+        while self.releases:
+            await self.releases.pop()()
+
+    async def finish(self) -> None:
+        """Ends what the request left open.
+
+        When a client leaves, the response's generator can be dropped in the middle of an `async with`, whose
+        exit then waits for the garbage collector. Blocks of tasks that still run are theirs to end.
+        """
+        try:
+            for end, task in reversed([*self.open_blocks.items()]):
+                if task is None or task.done() or task is asyncio.current_task():
+                    await end()
+        finally:
+            await self.release()
+
+
+_context: ContextVar[Context | None] = ContextVar("ctxwire.context", default=None)
+# Turns taken with `async with`. They belong to the task, so two tasks of one request still take turns.
+_block_turns: ContextVar[tuple[tuple[object, Turn], ...]] = ContextVar("ctxwire.turns", default=())
+
+
+def current_context() -> Context | None:
+    context = _context.get()
+    return None if context is None or context.closed else context
+
+
+def current_token() -> ContextToken | None:
+    """The context token of the running request or job, if it has one."""
+    context = current_context()
+    return context.token if context else None
+
+
+def current_turn(holder: object) -> Turn | None:
+    """The turn of a context, or of a conversation handle that is used outside its context."""
+    for owner, turn in reversed(_block_turns.get()):
+        if owner is holder and not turn.ended:
+            return turn
+    if isinstance(holder, Context) and holder.turn and not holder.turn.ended:
+        return holder.turn
+    return None
+
+
+def enter_turn(holder: object, turn: Turn) -> None:
+    _block_turns.set((*(held for held in _block_turns.get() if not held[1].ended), (holder, turn)))
+
+
+def leave_turn(turn: Turn) -> None:
+    _block_turns.set(tuple(held for held in _block_turns.get() if held[1] is not turn))
+
+
+@contextmanager
+def ended_with_request(end: Cleanup) -> Iterator[None]:
+    """Has the middleware call `end` if the request is over while this block is still open."""
+    context = current_context()
+    blocks = context.open_blocks if isinstance(context, RequestContext) else {}
+    blocks[end] = asyncio.current_task()
+    try:
+        yield
+    finally:
+        del blocks[end]
+
+
+def outgoing_headers() -> dict[str, str]:
+    """The headers that take the current context to the next service."""
+    context = current_context()
+    if context is None or context.token is None or context.trace is None:
+        return {}
+    token = context.token
+    trace = Trace.active() or context.trace.next_hop()
+    headers = {**token.headers, **trace.headers(), "x-request-id": token.request_id}
+    if not TRACE_ID.fullmatch(token.trace_id):
+        # An older gateway's own kind of id, which its logs are searched by.
+        headers["x-trace-id"] = token.trace_id
+    if turn := current_turn(context):
+        headers[TURN_HEADER] = turn.id
+    return headers
+
+
+@contextmanager
+def use_token(token: ContextToken | None, *, store: object = None) -> Iterator[None]:
+    """Runs a block under a context token, or under none. `store` defaults to that of the enclosing request."""
+    if token is not None and not isinstance(token, ContextToken):
+        raise InvalidInput("use_token() takes a ContextToken, from keyring.mint() or keyring.verify().")
+    if store is None and (enclosing := _context.get()):
+        store = enclosing.store
+    with _job(token, store, Trace.named(token.trace_id) if token else None, None):
+        yield
+
+
+def bind_context(function: Callable[P, R]) -> Callable[P, R]:
+    """Ties a function, sync or async, to the current context: in any thread, also after the request."""
+    context = current_context() or Context(None, None)
+    trace = (Trace.active() or context.trace) if context.token else None
+    job = functools.partial(_job, context.token, context.store, trace, current_turn(context))
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        with job():
+            return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    async def run_async(*args: P.args, **kwargs: P.kwargs) -> object:
+        with job():
+            return await cast(Awaitable[object], function(*args, **kwargs))
+
+    return cast(Callable[P, R], run_async) if inspect.iscoroutinefunction(function) else run
+
+
+@contextmanager
+def _job(token: ContextToken | None, store: object, parent: Trace | None, turn: Turn | None) -> Iterator[None]:
+    tracing = continue_trace("ctxwire.job", parent, serving=False) if token else nullcontext(None)
+    with tracing as trace, Context(token, store, trace, turn):
+        yield

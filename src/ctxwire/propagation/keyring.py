@@ -1,0 +1,140 @@
+"""Mints and verifies context tokens."""
+
+import math
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from ctxwire.errors import InvalidConfig, InvalidInput, InvalidToken, LimitExceeded
+from ctxwire.model.identity import DEFAULT_TENANT, check_conversation_id
+from ctxwire.model.values import check_number, from_json, to_json
+from ctxwire.propagation.keys import HOW_TO_MAKE_ONE, Key, KeyMaterial, load_key, parse_keys
+from ctxwire.propagation.token import (
+    DEFAULT_LEEWAY,
+    MAX_HEADER_BYTES,
+    ContextToken,
+    check_size,
+    check_validity,
+    decode_base64url,
+    decode_token,
+    encode_base64url,
+)
+from ctxwire.telemetry import Trace
+
+DEFAULT_TOKEN_TTL = 15 * 60
+_TYPE = "ctxwire+jwt"
+
+
+class Keyring:
+    """Keys by id. The first signs and all verify, so a key can be rotated with no downtime.
+
+    A string or bytes is an HS256 secret. `leeway` is the clock difference, in seconds, that `verify` allows.
+    """
+
+    def __init__(self, keys: Mapping[str, KeyMaterial], *, leeway: float = DEFAULT_LEEWAY) -> None:
+        if not isinstance(keys, Mapping) or not keys:
+            raise InvalidConfig(f'A keyring needs a key, as in Keyring({{"k1": secret}}). {HOW_TO_MAKE_ONE}')
+        check_number("leeway", leeway, error=InvalidConfig)
+        self._leeway = leeway
+        self._keys = {key_id: load_key(key_id, material) for key_id, material in keys.items()}
+        # A JWS header that ctxwire wrote is recognised without being parsed.
+        self._keys_by_header = {
+            encode_base64url(to_json({"alg": key.algorithm, "kid": key_id, "typ": _TYPE})): key
+            for key_id, key in self._keys.items()
+        }
+
+    @classmethod
+    def from_env(cls, variable: str = "CTXWIRE_KEYS", *, leeway: float = DEFAULT_LEEWAY) -> Self:
+        """Reads keys of the form "k2:hs256:SECRET,k1:ed25519-public:BASE64URL"."""
+        if not (keys := parse_keys(os.environ.get(variable, ""))):
+            raise InvalidConfig(f"{variable} is not set. {HOW_TO_MAKE_ONE}")
+        return cls(keys, leeway=leeway)
+
+    def __repr__(self) -> str:
+        return f"<Keyring {', '.join(f'{key_id} ({key.algorithm})' for key_id, key in self._keys.items())}>"
+
+    def mint(
+        self,
+        conversation_id: str,
+        *,
+        user_id: str,
+        tenant_id: str = DEFAULT_TENANT,
+        app_id: str | None = None,
+        scenario_id: str | None = None,
+        session_id: str | None = None,
+        actor_id: str | None = None,
+        audience: str | None = None,
+        ttl: float = DEFAULT_TOKEN_TTL,
+        request_id: str | None = None,
+        trace_id: str | None = None,
+        context_version: int = 0,
+    ) -> ContextToken:
+        """A signed context token that lives for `ttl` seconds."""
+        header, key = next(iter(self._keys_by_header.items()))
+        if not key.can_sign:
+            raise InvalidConfig(
+                "The keyring's first key is a public key, which cannot mint. Put a private key or a secret first."
+            )
+        check_conversation_id(conversation_id)
+        check_number("ttl", ttl, least=1)
+        now = int(time.time())
+        claims = {
+            "conversationId": conversation_id,
+            "userId": user_id,
+            "tenantId": tenant_id,
+            "traceId": trace_id or (Trace.active() or Trace.new()).trace_id,
+            "requestId": request_id or secrets.token_hex(16),
+            "contextVersion": context_version,
+            "iat": now,
+            "exp": now + math.ceil(ttl),
+            "appId": app_id,
+            "scenarioId": scenario_id,
+            "sessionId": session_id,
+            "actorId": actor_id,
+            "aud": audience,
+        }
+        encoded = encode_base64url(to_json({name: claim for name, claim in claims.items() if claim is not None}))
+        signature = f"{header}..{encode_base64url(key.sign(f'{header}.{encoded}'.encode()))}"
+        if len(encoded) + len(signature) > MAX_HEADER_BYTES:
+            raise LimitExceeded(f"These ids make context headers of more than {MAX_HEADER_BYTES} bytes.")
+        try:
+            return decode_token(encoded, signature)
+        except InvalidToken as error:
+            raise InvalidInput(str(error)) from None
+
+    def verify(self, token: str, signature: str, *, audience: str | None = None) -> ContextToken:
+        """Checks the values of X-AI-Context-Token and X-AI-Context-Signature, or raises InvalidToken."""
+        check_size(token, signature)
+        header, separator, encoded_proof = signature.partition("..")
+        if not separator:
+            raise InvalidToken("The context token has no signature of the form header..signature.")
+        try:
+            key = self._keys_by_header.get(header) or self._find_key(header)
+            proof = decode_base64url(encoded_proof)
+            # Padding may have been added before signing or after it.
+            signed_forms = [f"{header}.{form}".encode() for form in {token, token.rstrip("=")}]
+        except ValueError:
+            raise InvalidToken("The context signature is malformed.") from None
+        # Base64 has several spellings of the same bytes. Only the usual one is a signature.
+        if encode_base64url(proof) != encoded_proof or not any(key.verifies(form, proof) for form in signed_forms):
+            raise InvalidToken("The context signature does not match the token.")
+
+        claims = decode_token(token, signature)
+        if claims.exp is None:
+            raise InvalidToken("A signed context token must have an exp claim.")
+        check_validity(claims, audience, self._leeway)
+        return claims
+
+    def _find_key(self, encoded_header: str) -> Key:
+        header = from_json(decode_base64url(encoded_header))
+        if not isinstance(header, dict) or header.get("typ") != _TYPE or "crit" in header:
+            raise InvalidToken(f"The context signature's header must have typ {_TYPE} and no crit.")
+        key_id = header.get("kid")
+        if not isinstance(key_id, str) or key_id not in self._keys:
+            raise InvalidToken("The context token was signed with a key that is not in this keyring.")
+        key = self._keys[key_id]
+        if header.get("alg") != key.algorithm:
+            raise InvalidToken("The context signature names another algorithm than its key has.")
+        return key

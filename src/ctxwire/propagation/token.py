@@ -1,0 +1,101 @@
+"""The context token and its wire form."""
+
+import base64
+import time
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic.alias_generators import to_camel
+
+from ctxwire.errors import InvalidToken
+from ctxwire.model.identity import ID_PATTERN
+
+CONTEXT_HEADER_PREFIX = "x-ai-context-"
+TOKEN_HEADER = "X-AI-Context-Token"
+SIGNATURE_HEADER = "X-AI-Context-Signature"
+TURN_HEADER = "X-AI-Context-Turn"
+MAX_HEADER_BYTES = 4096
+DEFAULT_LEEWAY = 30.0
+
+_Name = Annotated[str, Field(min_length=1, max_length=256)]
+# These claims are copied into headers, so they must be safe there.
+_HeaderValue = Annotated[str, Field(pattern=r"^[!-~]{1,128}$")]
+
+
+@with_config(ConfigDict(alias_generator=to_camel, strict=True, allow_inf_nan=False))
+@dataclass(frozen=True, kw_only=True)
+class ContextToken:
+    """The claims that name a conversation and its owner. A `Keyring` mints and verifies them."""
+
+    conversation_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")]
+    user_id: _Name
+    tenant_id: _Name
+    trace_id: _HeaderValue
+    request_id: _HeaderValue
+    context_version: Annotated[int, Field(ge=0)]
+    iat: int | float | None = None
+    exp: int | float | None = None
+    app_id: _Name | None = None
+    scenario_id: _Name | None = None
+    session_id: _Name | None = None
+    actor_id: _Name | None = None
+    aud: _Name | None = None
+    # The values as they arrived. They are a credential, so they stay out of repr.
+    _wire: tuple[str, str] = field(default=("", ""), init=False, repr=False, compare=False)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers that carry this token, byte for byte as it was minted."""
+        encoded, signature = self._wire
+        return {TOKEN_HEADER: encoded, SIGNATURE_HEADER: signature} if signature else {TOKEN_HEADER: encoded}
+
+
+_CLAIMS = TypeAdapter(ContextToken)
+
+
+def encode_base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def decode_base64url(text: str) -> bytes:
+    text = text.rstrip("=")
+    return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+
+
+def check_size(encoded: str, signature: str) -> None:
+    if len(encoded) + len(signature) > MAX_HEADER_BYTES:
+        raise InvalidToken(f"The context headers are larger than {MAX_HEADER_BYTES} bytes.")
+
+
+def decode_token(encoded: str, signature: str) -> ContextToken:
+    """Reads the claims, and checks nothing but their form."""
+    try:
+        token = _CLAIMS.validate_json(decode_base64url(encoded))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        subject = f"claim {fault['loc'][0]}" if fault["loc"] else "content"
+        raise InvalidToken(f"The context token's {subject} is wrong: {fault['msg']}.") from None
+    except ValueError:
+        raise InvalidToken("The context token is not base64url.") from None
+    object.__setattr__(token, "_wire", (encoded, signature))
+    return token
+
+
+def check_validity(token: ContextToken, audience: str | None, leeway: float) -> None:
+    now = time.time()
+    if token.exp is not None and now - leeway >= token.exp:
+        raise InvalidToken("The context token has expired.")
+    if token.iat is not None and token.iat > now + leeway:
+        raise InvalidToken("The context token was issued in the future. Check the servers' clocks.")
+    if token.aud != audience:
+        raise InvalidToken("The context token is meant for another audience.")
+
+
+def read_unsigned(encoded: str, signature: str, *, audience: str | None) -> ContextToken:
+    check_size(encoded, signature)
+    if not (signature.isascii() and signature.isprintable()):
+        raise InvalidToken("The context signature is not ASCII.")
+    token = decode_token(encoded, signature)
+    check_validity(token, audience, DEFAULT_LEEWAY)
+    return token

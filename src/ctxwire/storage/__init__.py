@@ -1,0 +1,1 @@
+"""Keeps conversations, in Redis or in SQL, behind one protocol."""

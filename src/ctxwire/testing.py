@@ -1,0 +1,34 @@
+"""Helpers for the tests of services that use ctxwire."""
+
+import time
+from typing import Any
+
+from ctxwire.conversation.store import Store
+from ctxwire.propagation.keyring import Keyring
+
+__all__ = ["Clock", "signed_headers", "temporary_store"]
+
+
+class Clock:
+    """A store's clock that a test can move. Between moves it runs like the real one."""
+
+    def __init__(self) -> None:
+        self._offset = 0.0
+
+    def __call__(self) -> float:
+        return time.time() + self._offset
+
+    def advance(self, seconds: float = 0, *, minutes: float = 0, hours: float = 0) -> None:
+        self._offset += seconds + 60 * minutes + 3600 * hours
+
+
+def temporary_store(*, clock: Clock | None = None, **options: Any) -> Store:
+    """An empty store in memory, gone once it is closed or dropped. Takes the options of `Store.from_url`."""
+    return Store.from_url("sqlite://", clock=clock, **options)
+
+
+def signed_headers(
+    keyring: Keyring, conversation_id: str = "test-conversation", *, user_id: str = "test-user", **claims: Any
+) -> dict[str, str]:
+    """The context headers that a gateway would send. Takes the options of `Keyring.mint`."""
+    return keyring.mint(conversation_id, user_id=user_id, **claims).headers
