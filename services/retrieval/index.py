@@ -4,7 +4,10 @@ import re
 import sqlite3
 
 # Function words would match every page of so small a collection.
-STOP_WORDS = re.compile(r"\b(a|an|and|are|at|be|by|can|do|for|have|i|if|in|is|it|my|of|on|or|the|to|we|you)\b")
+STOP_WORDS = re.compile(
+    r"\b(a|an|and|are|at|be|by|can|do|does|for|have|i|if|in|is|it|its|me|my|of|on|or|our|that|the|to|us|was|we|will|"
+    r"you|your|how|what|when|where|which|who|why)\b"
+)
 
 
 class Index:
