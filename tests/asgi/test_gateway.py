@@ -1,0 +1,162 @@
+import re
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from fastapi import FastAPI, WebSocket
+from starlette.responses import JSONResponse
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from ctxwire import GatewayMiddleware, Identity, InvalidConfig, Keyring, Store, current_token
+from ctxwire.testing import signed_headers
+from tests.support.apps import echo, identify, request, service
+from tests.support.chat import user
+from tests.support.servers import free_port, serve
+
+ALICE = {"x-user": "alice", "x-conversation-id": "c1"}
+
+
+@pytest.fixture
+def gateway(keyring):
+    def build(endpoint=echo, **options):
+        return service(endpoint, GatewayMiddleware, **{"keyring": keyring, "identify": identify, **options})
+
+    return build
+
+
+@pytest.fixture
+def minted(keyring):
+    def verify(response, audience=None):
+        headers = response.json()["headers"]
+        return keyring.verify(headers["x-ai-context-token"], headers["x-ai-context-signature"], audience=audience)
+
+    return verify
+
+
+async def test_it_mints_a_token_and_echoes_the_ids(gateway, minted):
+    response = await request(gateway(), ALICE)
+    token = minted(response)
+    assert (token.conversation_id, token.user_id, token.tenant_id, token.context_version) == ("c1", "alice", "acme", 0)
+    assert response.json()["user"] == "alice"
+    assert response.json()["headers"]["x-trace-id"] == token.trace_id
+    assert response.headers["x-conversation-id"] == "c1"
+    assert response.headers["x-request-id"] == response.json()["headers"]["x-request-id"] == token.request_id
+
+
+async def test_a_clients_request_and_trace_ids_are_kept_if_well_formed(gateway, minted):
+    given = {"x-request-id": "req-1", "traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
+    token = minted(await request(gateway(), ALICE | given))
+    assert (token.request_id, token.trace_id) == ("req-1", "a" * 32)
+    assert minted(await request(gateway(), ALICE | {"x-trace-id": "c" * 32})).trace_id == "c" * 32
+
+    token = minted(await request(gateway(), ALICE | {"x-request-id": "<b>", "traceparent": "junk"}))
+    assert re.fullmatch("[0-9a-f]{64}", token.request_id + token.trace_id)
+
+
+async def test_a_stateless_request_has_no_token_and_no_identify(gateway):
+    async def must_not_run(connection):
+        raise AssertionError
+
+    response = await request(gateway(identify=must_not_run))
+    assert response.json()["user"] is None
+    assert "x-conversation-id" not in response.headers
+
+
+@pytest.mark.parametrize("given", ["", "a b", "a/b", "x" * 129, "{a}", "é".encode()])
+async def test_a_wrong_conversation_id_is_a_400(gateway, given):
+    response = await request(gateway(), {**ALICE, "x-conversation-id": given})
+    assert (response.status_code, response.json()["type"]) == (400, "urn:ctxwire:invalid-input")
+    assert "x-request-id" in response.headers
+
+
+async def test_two_conversation_ids_are_a_400(gateway):
+    assert (await request(gateway(), [*ALICE.items(), ("x-conversation-id", "c2")])).status_code == 400
+
+
+async def test_a_context_token_is_never_a_login(gateway, keyring):
+    response = await request(gateway(), {"x-conversation-id": "c1", **signed_headers(keyring, "c1")})
+    assert (response.status_code, response.headers["content-type"]) == (401, "application/problem+json")
+
+
+async def test_a_clients_context_headers_are_dropped(gateway, keyring, minted):
+    smuggled = {**signed_headers(keyring, user_id="bob"), "X-AI-Context-Turn": "0" * 32, "X_AI_Context_Token": "x"}
+    stateless = (await request(gateway(), smuggled)).json()
+    assert not [name for name in stateless["headers"] if "context" in name]
+
+    response = await request(gateway(), ALICE | smuggled)
+    assert minted(response).user_id == "alice"
+    assert len([name for name in response.json()["headers"] if "context" in name]) == 2
+
+
+async def test_no_context_header_reaches_the_client(gateway):
+    response = await request(gateway(lambda request: JSONResponse(None, headers=current_token().headers)), ALICE)
+    assert response.status_code == 200
+    assert not [name for name in response.headers if "context" in name]
+
+
+async def test_it_can_mint_a_conversation_id(gateway, minted):
+    app = gateway(mint_conversation_id=True, exempt=["/healthz"])
+    first, second = [await request(app, {"x-user": "alice"}) for _ in range(2)]
+    assert first.headers["x-conversation-id"] == minted(first).conversation_id != minted(second).conversation_id
+    assert minted(await request(app, ALICE)).conversation_id == "c1"
+    assert (await request(app)).status_code == 401
+    assert (await request(app, path="/healthz")).status_code == 200
+
+
+async def test_identify_overrides_the_app_and_scenario_of_the_settings(gateway, minted):
+    async def agent(connection):
+        return Identity(user_id="alice", scenario_id="billing", session_id="s1", actor_id="agent-7")
+
+    app = gateway(identify=agent, app_id="shop", scenario_id="support", audience="prod", ttl=60)
+    token = minted(await request(app, ALICE), "prod")
+    assert (token.app_id, token.scenario_id, token.session_id, token.actor_id) == ("shop", "billing", "s1", "agent-7")
+    assert token.exp - token.iat == 60
+
+
+async def test_with_a_store_the_token_has_the_version(gateway, minted, store):
+    await store.conversation("c1", user_id="alice", tenant_id="acme", app_id="shop").append(user("a"), user("b"))
+    assert minted(await request(gateway(store=store, app_id="shop"), ALICE)).context_version == 2
+
+
+async def test_a_dead_store_is_a_503(gateway):
+    async with Store.from_url(f"redis://127.0.0.1:{free_port()}") as store:
+        assert (await request(gateway(store=store), ALICE)).status_code == 503
+
+
+async def test_both_middlewares_work_in_one_app(keyring):
+    app = service(keyring=keyring, required=True)
+    app.add_middleware(GatewayMiddleware, keyring=keyring, identify=identify)
+    assert (await request(app, ALICE)).json()["user"] == "alice"
+
+
+def test_a_websocket_may_name_its_conversation_in_the_query(keyring):
+    app = FastAPI()
+    app.add_middleware(GatewayMiddleware, keyring=keyring, identify=identify)
+
+    @app.websocket("/")
+    async def socket(websocket: WebSocket):
+        await websocket.accept()
+        await websocket.send_text(current_token().conversation_id)
+        await websocket.close()
+
+    with serve(app) as url:
+        url = url.replace("http", "ws") + "/?conversation_id=c9"
+        with connect(url, additional_headers={"x-user": "alice"}, proxy=None) as websocket:
+            assert websocket.recv() == websocket.response.headers["x-conversation-id"] == "c9"
+        with pytest.raises(InvalidStatus, match="401"), connect(url, proxy=None):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"keyring": None}, "ctxwire keygen"),
+        ({"keyring": Keyring({"k": Ed25519PrivateKey.generate().public_key()})}, "cannot mint"),
+        ({"identify": None}, "identify"),
+        ({"ttl": 0}, "ttl"),
+        ({"app_id": ""}, "appId"),
+    ],
+)
+def test_wrong_settings_fail_at_start_up(keyring, options, cause):
+    with pytest.raises(InvalidConfig, match=cause):
+        GatewayMiddleware(None, **{"keyring": keyring, "identify": identify, **options})

@@ -1,0 +1,99 @@
+import asyncio
+
+import anyio
+import pytest
+from openai.types.chat import ChatCompletionChunk
+
+from ctxwire import InvalidInput, TurnLost
+from tests.support.chat import assistant, calling, contents
+
+
+def chunk(finish_reason=None, **delta):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return {"id": "x", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]}
+
+
+async def streamed(conversation, *chunks, then=None, **options):
+    async with conversation.reply(**options) as reply:
+        for piece in chunks:
+            reply.add(piece)
+        if then:
+            await then()
+
+
+async def fail():
+    raise ConnectionError
+
+
+async def test_text_chunks_become_one_message(conversation):
+    await streamed(conversation, "Hel", "", "lo", metadata={"documents": ["d"]})
+    [message] = await conversation.messages()
+    assert (message.to_openai(), message.metadata) == (assistant("Hello"), {"documents": ["d"]})
+
+
+@pytest.mark.parametrize("form", [dict, ChatCompletionChunk.model_validate])
+async def test_provider_chunks_are_merged_with_their_calls_and_usage(conversation, form):
+    usage = {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 7}
+    starts = [{"index": n, **call} for n, call in enumerate(calling("a", "b", arguments="")["tool_calls"])]
+    chunks = [
+        chunk(role="assistant", content=None, reasoning_content="let me "),
+        chunk(role="assistant", reasoning_content="see", tool_calls=starts),
+        *(chunk(tool_calls=[{"index": n, "function": {"arguments": part}}]) for part in "{}" for n in (1, 0)),
+        chunk("tool_calls"),
+        {**chunk(), "choices": [], "usage": usage},
+    ]
+    await streamed(conversation, *map(form, chunks))
+    [message] = await conversation.messages()
+    assert message.to_openai() == {**calling("a", "b"), "reasoning_content": "let me see"}
+    assert message.metadata == {"finish_reason": "tool_calls", "usage": usage}
+
+
+async def test_a_stream_that_just_stops_is_incomplete(conversation):
+    await streamed(conversation, chunk(content="half"))
+    assert (await conversation.messages())[0].metadata == {"incomplete": True}
+
+
+async def test_an_error_keeps_what_arrived_and_leaves_the_key_for_the_retry(conversation):
+    for chunks in ([], ["half"]):
+        with pytest.raises(ConnectionError):
+            await streamed(conversation, *chunks, then=fail, key="k")
+    for _ in range(2):
+        await streamed(conversation, "whole", key="k")
+    stored = [(message.content, message.metadata) for message in await conversation.messages()]
+    assert stored == [("half", {"incomplete": True}), ("whole", {})]
+
+
+@pytest.mark.parametrize("deadline", [asyncio.timeout, anyio.fail_after])
+async def test_a_cancelled_reply_is_stored_before_its_turn_ends(conversation, rival, deadline):
+    async def answer():
+        async with conversation.turn():
+            await streamed(conversation, "half", then=asyncio.Event().wait)
+
+    async def answer_in_time():
+        if deadline is asyncio.timeout:
+            async with asyncio.timeout(0.3):
+                await answer()
+        with anyio.fail_after(0.3):
+            await answer()
+
+    await conversation.version()
+    with pytest.raises(TimeoutError):
+        await answer_in_time()
+    async with rival.turn():
+        assert [message.metadata for message in await rival.messages()] == [{"incomplete": True}]
+
+
+async def test_a_reply_under_a_lost_turn_is_not_stored(conversation, rival):
+    async with conversation.turn(), rival.turn(take_over=True):
+        with pytest.raises(TurnLost):
+            await streamed(conversation, "stale")
+    assert await contents(conversation) == []
+
+
+async def test_a_chunk_that_would_be_lost_is_refused(conversation):
+    async with conversation.reply() as reply:
+        for wrong in (b"bytes", None, {"type": "content_block_delta"}, "\ud83d"):
+            with pytest.raises(InvalidInput, match="chunk"):
+                reply.add(wrong)
+    with pytest.raises(InvalidInput, match="stored already"):
+        reply.add("late")

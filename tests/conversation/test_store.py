@@ -1,0 +1,64 @@
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ctxwire import InvalidConfig, Store
+from ctxwire.conversation.entries import Change
+from tests.support.chat import contents, user
+
+
+def test_a_store_built_with_no_loop_works_in_any(store_url):
+    store = Store.from_url(store_url)
+    conversation = store.conversation("c1", user_id="alice")
+    with ThreadPoolExecutor(4) as threads:
+        versions = list(threads.map(lambda _: asyncio.run(conversation.append(user("a"))).version, range(12)))
+    asyncio.run(store.close())
+    assert sorted(versions) == list(range(1, 13))
+    assert len(asyncio.run(conversation.messages())) == 12
+
+
+async def test_building_and_entering_do_no_io(tmp_path):
+    async with Store.from_url(f"sqlite:///{tmp_path}/new.db"), Store.from_url(f"unix://{tmp_path}/no.sock"):
+        pass
+    assert not list(tmp_path.iterdir())
+
+
+async def test_processes_that_start_together_lose_no_update(store_url, conversation):
+    program = """
+import asyncio, sys, ctxwire
+async def main():
+    conversation = ctxwire.Store.from_url(sys.argv[1]).conversation("c1", user_id="alice")
+    for _ in range(25):
+        await conversation.update_state("n", lambda n: n + 1, default=0)
+asyncio.run(main())
+"""
+    writers = [subprocess.Popen([sys.executable, "-c", program, store_url]) for _ in range(3)]
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert await conversation.state() == {"n": 75}
+
+
+async def test_readers_skip_kinds_of_entry_that_they_do_not_know(conversation):
+    await conversation.append(user("a"))
+    await conversation._log.commit(Change([{"kind": "from-the-future"}]))
+    assert await contents(conversation, last=1) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "cause"),
+    [
+        ("mysql://me:hunter2@db", {}, "redis://"),
+        ("localhost:6379", {}, "redis://"),
+        (None, {}, "redis://"),
+        ("redis://me:hunter2@localhost:port", {}, "Redis URL"),
+        ("redis://localhost?colour=red", {}, "colour"),
+        ("sqlite://file.db", {}, "sqlite:///"),
+        ("sqlite://", {"ttl": 0}, "ttl"),
+    ],
+)
+def test_wrong_settings_fail_at_start_up(url, options, cause):
+    with pytest.raises(InvalidConfig, match=cause) as raised:
+        Store.from_url(url, **options)
+    assert "hunter2" not in str(raised.value)

@@ -1,0 +1,148 @@
+import asyncio
+
+import pytest
+
+from ctxwire import (
+    ConversationBusy,
+    ConversationNotFound,
+    NoContext,
+    Store,
+    TurnLost,
+    current_conversation,
+    use_token,
+)
+from tests.support.chat import assistant, contents, user
+
+
+async def assert_busy(conversation, **options):
+    with pytest.raises(ConversationBusy):
+        async with conversation.turn(**options):
+            pass
+
+
+async def test_one_turn_at_a_time(conversation, rival, store):
+    async with conversation.turn():
+        await assert_busy(rival)
+        await assert_busy(rival, wait=0.05)
+        async with store.conversation("c1", user_id="bob").turn():
+            pass
+    async with rival.turn():
+        await assert_busy(conversation)
+    with pytest.raises(ConversationNotFound):
+        await conversation.header()
+
+
+async def test_waiting_tasks_take_turns(conversation):
+    async def exchange(n):
+        async with conversation.turn(wait=30):
+            await conversation.append(user(str(n)))
+            await asyncio.sleep(0.005)
+            await conversation.append(assistant(str(n)))
+
+    await asyncio.gather(*map(exchange, range(10)))
+    stored = await contents(conversation)
+    assert stored[::2] == stored[1::2]
+    assert len(stored) == 20
+
+
+async def test_a_nested_turn_joins_and_two_tasks_of_one_request_do_not(keyring, store):
+    async def hold():
+        async with current_conversation().turn():
+            await asyncio.sleep(0.2)
+
+    with use_token(keyring.mint("c1", user_id="alice"), store=store):
+        async with current_conversation().turn():
+            async with current_conversation().turn():
+                pass
+            await assert_busy(rival_with_actor := store.conversation("c1", user_id="alice", actor_id="agent"))
+        outcomes = await asyncio.gather(hold(), hold(), return_exceptions=True)
+        async with rival_with_actor.turn():
+            pass
+    assert sum(isinstance(outcome, ConversationBusy) for outcome in outcomes) == 1
+
+
+async def test_a_write_without_a_turn_never_blocks(conversation, rival):
+    async with conversation.turn():
+        await rival.append(user("from a job"))
+    assert await contents(conversation) == ["from a job"]
+
+
+async def test_a_lease_lasts_thirty_seconds_and_only_its_holder_releases_it(conversation, rival, store, clock):
+    stalled, successor = conversation.turn(), rival.turn()
+    await stalled.__aenter__()
+    clock.advance(25)
+    await assert_busy(rival)
+    clock.advance(6)
+    with pytest.raises(TurnLost):
+        await conversation.append(user("late"))
+
+    await successor.__aenter__()
+    await stalled.__aexit__(None, None, None)
+    await assert_busy(store.conversation("c1", user_id="alice"))
+    await rival.append(user("successor"))
+    await successor.__aexit__(None, None, None)
+    assert await contents(rival) == ["successor"]
+
+
+async def test_a_lease_renews_itself(store_url):
+    async with Store.from_url(store_url, lease=0.9) as store:
+        conversation, rival = (store.conversation("c1", user_id="alice") for _ in range(2))
+        async with conversation.turn():
+            await asyncio.sleep(1.5)
+            await assert_busy(rival)
+            assert (await conversation.append(user("still mine"))).version == 1
+
+
+async def test_a_human_agent_takes_over(conversation, store):
+    agent = store.conversation("c1", user_id="alice", actor_id="agent-7")
+    async with conversation.turn():
+        await conversation.append(user("help"), key="k")
+        async with agent.turn(take_over=True):
+            await agent.append(assistant("I am here"))
+            for write in (conversation.append(assistant("bot")), conversation.set_state("a", 1)):
+                with pytest.raises(TurnLost):
+                    await write
+            # The key is checked before the turn.
+            assert (await conversation.append(user("help"), key="k")).replayed
+    assert [message.actor_id for message in await conversation.messages()] == [None, "agent-7"]
+    async with conversation.turn():
+        await conversation.append(user("thanks"))
+
+
+async def test_a_straggler_of_a_lost_turn_stays_fenced(conversation, rival):
+    go_on = asyncio.Event()
+
+    async def straggle():
+        await go_on.wait()
+        await conversation.append(assistant("stale"))
+
+    async with conversation.turn():
+        straggler = asyncio.create_task(straggle())
+        async with rival.turn(take_over=True):
+            pass
+    go_on.set()
+    with pytest.raises(TurnLost):
+        await straggler
+
+
+@pytest.mark.parametrize("delay", [0, 0.0002, 0.001, 0.05])
+async def test_cancelling_at_any_moment_leaves_no_lease_and_no_task(conversation, rival, delay):
+    async def hold():
+        async with conversation.turn():
+            await asyncio.Event().wait()
+
+    await conversation.version()
+    tasks_before = asyncio.all_tasks()
+    task = asyncio.create_task(hold())
+    await asyncio.sleep(delay)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    async with rival.turn():
+        pass
+    assert asyncio.all_tasks() <= tasks_before
+
+
+async def test_hold_turn_needs_a_middleware(conversation):
+    with pytest.raises(NoContext, match="async with turn"):
+        await conversation.hold_turn()

@@ -1,0 +1,132 @@
+import asyncio
+import json
+import socket
+
+import pytest
+from redis.crc import key_slot
+
+from ctxwire import Document, Store, StoreUnavailable
+from tests.support.chat import calling, contents, orders, result, user
+from tests.support.servers import eventually, free_port, lossy_proxy, redis_server, wait_until
+
+
+@pytest.fixture
+def store_url(redis_url):
+    return redis_url
+
+
+def alice(store):
+    return store.conversation("c1", user_id="alice")
+
+
+async def test_a_lost_reply_leaves_one_copy_and_the_turn_with_its_holder(redis_url, redis_port):
+    async with lossy_proxy(redis_port) as (port, to_lose), Store.from_url(f"redis://127.0.0.1:{port}") as store:
+        conversation = alice(store)
+        async with conversation.turn():
+            await conversation.append(user("loads the scripts"))
+
+        to_lose += [b"acquire", b"second", b"counter"]
+        async with conversation.turn():
+            done = await conversation.append(user("second"), expect_version=1)
+            to_lose[0] = b'"kind":"field"'
+            assert await conversation.update_state("counter", lambda n: n + 1, default=0) == 1
+        assert not to_lose
+        assert (done.version, done.replayed) == (2, False)
+        assert await contents(conversation) == ["loads the scripts", "second"]
+        assert await conversation.state() == {"counter": 1}
+
+
+async def test_a_dead_server_is_unavailable_and_not_empty_and_may_come_back(tmp_path):
+    port = free_port()
+    async with Store.from_url(f"redis://:hunter2@127.0.0.1:{port}") as store:
+        for read in (alice(store).header, alice(store).messages):
+            with pytest.raises(StoreUnavailable) as raised:
+                await read()
+            assert "hunter2" not in str(raised.value)
+
+    async with Store.from_url(f"redis://127.0.0.1:{port}") as store:
+        for _ in range(2):
+            with redis_server(tmp_path, port):
+                assert (await alice(store).append(user("a"))).version == 1
+
+
+async def test_a_server_that_never_answers_is_unavailable():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        async with Store.from_url(f"redis://127.0.0.1:{silent.getsockname()[1]}") as store:
+            with pytest.raises(StoreUnavailable, match="within 4 seconds"):
+                await alice(store).messages()
+
+
+async def test_flushed_scripts_are_loaded_again(conversation, raw_redis):
+    await conversation.append(user("a"))
+    raw_redis.script_flush()
+    assert (await conversation.append(user("b"))).version == 2
+
+
+async def test_a_full_server_refuses_a_write_whole_and_still_reads(conversation, raw_redis):
+    await conversation.append(user("a"))
+    raw_redis.config_set("maxmemory", 1)
+    try:
+        with pytest.raises(StoreUnavailable, match="maxmemory"):
+            await conversation.append(user("b"))
+        assert await contents(conversation) == ["a"]
+    finally:
+        raw_redis.config_set("maxmemory", 0)
+
+
+async def test_an_evicted_part_is_an_error_and_not_a_shorter_history(conversation, raw_redis):
+    await conversation.append(user("a"))
+    raw_redis.delete(*raw_redis.keys("*:log"))
+    with pytest.raises(StoreUnavailable, match="noeviction"):
+        await conversation.messages()
+
+
+async def test_every_key_lives_while_it_is_read_and_then_all_go(redis_url, raw_redis):
+    async with Store.from_url(redis_url, ttl=1) as store:
+        await alice(store).append(user("a"))
+        await alice(store).add_documents(Document("d", "text"))
+        keys = raw_redis.keys()
+        for _ in range(15):
+            await asyncio.sleep(0.1)
+            await alice(store).messages(last=1)
+        assert raw_redis.exists(*keys) == 5
+        assert len({raw_redis.pexpiretime(key) for key in keys}) == 1
+        wait_until(lambda: not raw_redis.keys())
+
+
+async def test_keys_carry_the_format_and_one_hash_tag_and_no_id(store, raw_redis):
+    conversation = store.conversation("visible", user_id="{visible}", tenant_id="visible")
+    async with conversation.turn():
+        await conversation.add_documents(Document("d", "text"))
+        keys = raw_redis.keys()
+    assert len(keys) == 6
+    assert len(set(map(key_slot, keys))) == 1
+    assert all(key.startswith(b"ctxwire:1:{") and b"visible" not in key for key in keys)
+
+
+async def test_a_large_result_is_stored_once_compressed_and_outside_the_log(conversation, raw_redis):
+    payload = json.dumps(orders())
+    await conversation.append(calling("a", "b"), result("a", payload), result("b", payload))
+    [artifact] = raw_redis.hvals(*raw_redis.keys("*:artifacts"))
+    assert len(artifact) < len(payload) / 3
+    assert sum(map(len, raw_redis.lrange(*raw_redis.keys("*:log"), 0, -1))) < 1000
+
+
+async def test_a_write_is_one_call(conversation, raw_redis):
+    await conversation.append(user("loads the script"))
+    raw_redis.config_resetstat()
+    await conversation.append(user("a"), user("b"), key="k", rewind_to=0)
+    assert raw_redis.info("commandstats")["cmdstat_evalsha"]["calls"] == 1
+
+
+async def test_connections_close_with_their_loop_or_their_store(redis_url, raw_redis):
+    async def none_is_open():
+        return not any(client["name"] == "counted" for client in raw_redis.client_list())
+
+    store = Store.from_url(f"{redis_url}?client_name=counted&decode_responses=true")
+    await asyncio.to_thread(asyncio.run, alice(store).append(user("a")))
+    await eventually(none_is_open)
+    assert await asyncio.gather(*(contents(alice(store)) for _ in range(300))) == [["a"]] * 300
+    assert not await none_is_open()
+    await store.close()
+    await eventually(none_is_open)

@@ -1,0 +1,64 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from ctxwire import Document, Store, StoreUnavailable
+from tests.support.chat import contents, user
+
+
+@pytest.fixture
+def store_url(tmp_path):
+    return f"sqlite:///{tmp_path}/store.db"
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as connection:
+        yield connection
+
+
+async def test_a_write_waits_for_a_lock_but_not_for_ever(conversation, database):
+    await conversation.append(user("a"))
+    database.execute("BEGIN IMMEDIATE")
+    with pytest.raises(StoreUnavailable, match="locked"):
+        await conversation.append(user("refused"))
+    await asyncio.sleep(0.1)
+    waiting = asyncio.create_task(conversation.append(user("b")))
+    await asyncio.sleep(0.1)
+    database.execute("COMMIT")
+    await waiting
+    assert await contents(conversation) == ["a", "b"]
+
+
+async def test_new_conversations_clear_expired_ones_away(conversation, store, clock, database):
+    await conversation.append(user("a"), user("b"))
+    await conversation.add_documents(Document("d", "text"))
+    clock.advance(hours=25)
+    await store.conversation("c2", user_id="bob").append(user("c"))
+    tables = ("conversations", "entries", "writes", "fields", "artifacts")
+    assert [database.execute(f"SELECT count(*) FROM ctxwire_{name}").fetchone()[0] for name in tables] == [
+        1,
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
+async def test_a_newer_format_is_refused(conversation, store, database):
+    await conversation.append(user("a"))
+    await store.close()
+    database.execute("UPDATE ctxwire_format SET version = 2")
+    with pytest.raises(StoreUnavailable, match="format 2"):
+        await conversation.messages()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing/store.db", "unable to open"), ("notes.txt", "not a database")])
+async def test_a_wrong_file_is_named_and_left_alone(tmp_path, name, cause):
+    (tmp_path / "notes.txt").write_text("precious " * 100)
+    async with Store.from_url(f"sqlite:///{tmp_path}/{name}") as store:
+        with pytest.raises(StoreUnavailable, match=f"{name}: .*{cause}"):
+            await store.conversation("c1", user_id="alice").messages()
+    assert (tmp_path / "notes.txt").read_text() == "precious " * 100

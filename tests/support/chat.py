@@ -1,0 +1,56 @@
+"""Builders for messages, and an independent judge of prompts."""
+
+import json
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+def calling(*call_ids, name="look_up", arguments="{}"):
+    calls = [{"id": id, "type": "function", "function": {"name": name, "arguments": arguments}} for id in call_ids]
+    return {"role": "assistant", "content": None, "tool_calls": calls}
+
+
+def result(call_id, content):
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def orders(count=500):
+    return [{"id": f"A{n:05d}", "total": f"{n * 7}.50", "city": f"town {n % 17}"} for n in range(count)]
+
+
+async def contents(conversation, **page):
+    return [message.content for message in await conversation.messages(**page)]
+
+
+def assert_valid(messages):
+    """OpenAI's rules: each call is answered once, right after it, and no result stands alone."""
+    open_ids = []
+    for message in messages:
+        if message["role"] == "tool":
+            assert message["tool_call_id"] in open_ids
+            open_ids.remove(message["tool_call_id"])
+            continue
+        assert not open_ids
+        open_ids = [call["id"] for call in message.get("tool_calls", [])]
+        assert len(set(open_ids)) == len(open_ids)
+        assert message.get("tool_calls") != []
+        assert open_ids or message["content"] is not None
+    assert not open_ids
+
+
+def tokens_in(messages, encoding):
+    """Counts as OpenAI's guide does, and calls by their JSON."""
+    total = 3
+    for message in messages:
+        content = message.get("content") or ""
+        texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+        texts += [message.get("tool_call_id", ""), message.get("name", "")]
+        texts += [json.dumps(message["tool_calls"], ensure_ascii=False)] if "tool_calls" in message else []
+        total += 4 + sum(len(encoding.encode_ordinary(text)) for text in texts)
+    return total

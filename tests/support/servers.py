@@ -1,0 +1,96 @@
+"""Real servers on loopback, for the length of a test."""
+
+import asyncio
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from contextlib import asynccontextmanager, contextmanager
+
+import pytest
+import uvicorn
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+async def eventually(condition, seconds=10):
+    async with asyncio.timeout(seconds):
+        while not await condition():
+            await asyncio.sleep(0.01)
+
+
+def accepts_connections(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def redis_server(folder, port=None):
+    if not shutil.which("redis-server"):
+        pytest.fail("The tests need redis-server 7+ on PATH. scripts/test installs it.")
+    port = port or free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", str(folder)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: accepts_connections(port))
+            yield port
+        finally:
+            process.kill()
+
+
+@contextmanager
+def serve(app):
+    """Runs an ASGI app under uvicorn, on asyncio's own loop in a thread. Yields its URL."""
+    config = uvicorn.Config(app, loop="asyncio", log_config=None, ws="websockets-sansio", timeout_keep_alive=60)
+    server = uvicorn.Server(config)
+    with socket.socket(proto=socket.IPPROTO_TCP) as listener:
+        listener.bind(("127.0.0.1", 0))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        wait_until(lambda: server.started)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join(10)
+
+
+@asynccontextmanager
+async def lossy_proxy(port):
+    """A TCP proxy. Yields its port and a list: a request with the bytes put there is served, but not answered."""
+    markers, relays = [], []
+
+    async def relay(client_reader, client_writer):
+        relays.append(asyncio.current_task())
+        server_reader, server_writer = await asyncio.open_connection("127.0.0.1", port)
+        losing = False
+
+        async def forward_requests():
+            nonlocal losing
+            while data := await client_reader.read(65536):
+                if markers and markers[0] in data:
+                    markers.pop(0)
+                    losing = True
+                server_writer.write(data)
+            server_writer.close()
+
+        forwarding = asyncio.create_task(forward_requests())
+        while (data := await server_reader.read(65536)) and not losing:
+            client_writer.write(data)
+        client_writer.close()
+        await forwarding
+
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as server:
+        yield server.sockets[0].getsockname()[1], markers
+        await asyncio.gather(*relays)
