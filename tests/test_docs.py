@@ -1,0 +1,67 @@
+import re
+from pathlib import Path
+
+import httpx
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+import ctxwire
+from tests.support.chat import assistant, user
+from tests.support.servers import serve
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def programs(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+def run(program):
+    names = {}
+    exec(program, names)
+    return names
+
+
+def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secret, redis_url):
+    prompts = []
+
+    async def complete(request):
+        prompts.append((await request.json())["messages"])
+        return JSONResponse({"choices": [{"message": assistant("Hi")}]}, headers={"connection": "close"})
+
+    edge, chat = programs("README.md")
+    with serve(Starlette(routes=[Route("/chat/completions", complete, methods=["POST"])])) as model_url:
+        monkeypatch.setenv("CTXWIRE_KEYS", f"k1:hs256:{secret}")
+        monkeypatch.setenv("OPENAI_BASE_URL", model_url)
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        assert "redis://localhost" in chat
+        assert "http://chat:8000" in edge
+        with serve(run(chat.replace("redis://localhost", redis_url))["app"]) as chat_url:
+            gateway = run(edge.replace("http://chat:8000", chat_url))
+            # The example keeps its client for life, which here would leave a socket open.
+            gateway["client"].headers["connection"] = "close"
+            headers = {"authorization": "Bearer alices-key", "x-conversation-id": "any-id"}
+            with serve(gateway["app"]) as url:
+                answers = [httpx.post(f"{url}/chat?text={text}", headers=headers).json() for text in ("one", "two")]
+    assert answers == ["Hi", "Hi"]
+    assert prompts[1] == [{"role": "system", "content": "Be brief."}, user("one"), assistant("Hi"), user("two")]
+
+
+def test_the_example_for_the_testing_helpers_passes():
+    [program] = programs("docs/testing.md")
+    run(program)["test_an_idle_conversation_starts_again"]()
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    methods = [name for name in dir(ctxwire.Conversation) if not name.startswith("_")]
+    assert [name for name in ctxwire.__all__ + methods if not re.search(rf"(^|`){name}\b", reference, re.M)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
