@@ -14,6 +14,7 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from ctxwire import AsyncPropagatingTransport, GatewayMiddleware, Identity, Keyring, Store
+from services.plumbing import unless_caller_leaves
 
 config = tomllib.loads(Path(__file__).with_name("gateway.toml").read_text("utf-8"))
 CALLERS = {
@@ -48,7 +49,7 @@ async def relay(request: Request) -> Response:
         content=await request.body(),
     )
     try:
-        answer = await client.send(outgoing, stream=True)
+        answer = await unless_caller_leaves(request, client.send(outgoing, stream=True))
     except httpx.TransportError as error:
         raise HTTPException(502) from error
     headers = {name: value for name, value in answer.headers.items() if name in RELAYED_HEADERS}

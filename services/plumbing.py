@@ -1,11 +1,18 @@
-"""What every sample service needs, and that has nothing to do with ctxwire."""
+"""What every sample needs, and that has nothing to do with ctxwire."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
 
 import httpx
 from pydantic import ValidationError
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import Route
+
+T = TypeVar("T")
 
 
 def service(*routes: Route) -> Starlette:
@@ -21,6 +28,20 @@ async def open_stream(client: httpx.AsyncClient, url: str, json: object = None) 
     if not response.is_success:
         await response.aread()
     return response.raise_for_status()
+
+
+async def unless_caller_leaves(request: Request, work: Awaitable[T]) -> T:
+    """Starlette watches for a disconnect only once a response streams, and a model can be slow to start."""
+    await request.body()
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        working.cancel()
+        leaving.cancel()
+    if not working.done():
+        raise HTTPException(499, "The caller has left.")
+    return working.result()
 
 
 def problem(status: int, detail: str) -> JSONResponse:

@@ -104,3 +104,10 @@ async def test_a_callers_sampling_decision_and_trace_state_are_passed_on(keyring
 def test_a_token_minted_under_a_span_joins_its_trace(keyring, provider):
     with provider.get_tracer("job").start_as_current_span("job") as span:
         assert keyring.mint("c", user_id="u").trace_id == f"{span.get_span_context().trace_id:032x}"
+
+
+async def test_a_clients_x_trace_id_does_not_split_the_servers_trace(keyring, global_provider, exporter):
+    app = OpenTelemetryMiddleware(service(middleware=GatewayMiddleware, keyring=keyring, identify=identify))
+    response = await request(app, {"x-user": "alice", "x-conversation-id": "c", "x-trace-id": "a" * 32})
+    traces = {f"{span.context.trace_id:032x}" for span in exporter.get_finished_spans()}
+    assert traces == {response.json()["headers"]["x-trace-id"]}

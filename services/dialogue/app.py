@@ -14,7 +14,7 @@ from starlette.routing import Route
 from ctxwire import ContextMiddleware, Keyring, Settings, Store, current_conversation
 from services.dialogue.peers import INFERENCE, ORDERS, call, client, gather_context
 from services.dialogue.recorded import play_recorded_turn
-from services.plumbing import open_stream, problem, service
+from services.plumbing import open_stream, problem, service, unless_caller_leaves
 
 SETTINGS = Settings(
     prompt_id="shop", prompt_version=1, model=os.environ.get("MODEL_NAME"), temperature=0.2, max_tokens=200
@@ -47,7 +47,7 @@ async def chat(request: Request) -> Response:
     if order_ids:
         planned = await conversation.append({"role": "assistant", "content": None, "tool_calls": [LIST_ORDERS]})
         await call(f"{ORDERS}/orders", {"ref": planned.tool_calls[0].ref})
-    answer = await open_stream(client, f"{INFERENCE}/generate")
+    answer = await unless_caller_leaves(request, open_stream(client, f"{INFERENCE}/generate"))
 
     async def relay() -> AsyncIterator[str]:
         async with conversation.reply(metadata={"documents": cited}) as reply:

@@ -22,7 +22,7 @@ from ctxwire import (
 )
 from services.inference.model import stream_from_model
 from services.inference.quoting import quote_best_lines
-from services.plumbing import service
+from services.plumbing import service, unless_caller_leaves
 
 MODEL_URL = os.environ.get("MODEL_URL")
 # Small, so that a short chat shows what happens when the history does not fit.
@@ -45,7 +45,7 @@ async def generate(request: Request) -> StreamingResponse:
     header = await conversation.header()
     prompt = await assemble(conversation, header)
     if MODEL_URL:
-        return await stream_from_model(MODEL_URL, prompt, header.settings or Settings())
+        return await unless_caller_leaves(request, stream_from_model(MODEL_URL, prompt, header.settings or Settings()))
     return StreamingResponse(quote_best_lines(prompt.messages), media_type="text/plain")
 
 

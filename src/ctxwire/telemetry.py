@@ -51,6 +51,11 @@ class Trace(NamedTuple):
         ids = f"{span.trace_id:032x}", f"{span.span_id:016x}", f"{span.trace_flags:02x}"
         return cls(*ids, span.trace_state.to_header())
 
+    @classmethod
+    def recording(cls) -> Self | None:
+        """The same, unless the span has ended or was not sampled."""
+        return cls.active() if otel.get_current_span().is_recording() else None
+
     def next_hop(self) -> Self:
         return self._replace(span_id=secrets.token_hex(8))
 
@@ -72,7 +77,7 @@ def continue_trace(name: str, parent: Trace | None, *, serving: bool) -> Abstrac
     if not has_provider and "opentelemetry.sdk.trace" not in sys.modules:
         return nullcontext(parent or Trace.new())
 
-    active = Trace.active() if otel.get_current_span().is_recording() else None
+    active = Trace.recording()
     if active and (parent is None or parent.trace_id == active.trace_id):
         return nullcontext(active)
     if has_provider:

@@ -1,6 +1,8 @@
 import asyncio
 import base64
 import json
+import subprocess
+import sys
 
 import httpx
 import pytest
@@ -9,7 +11,7 @@ from starlette.background import BackgroundTask
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.testclient import TestClient
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import ctxwire
@@ -86,6 +88,41 @@ def test_unsafe_settings_fail_at_start_up(keyring):
         ContextMiddleware(None, keyring=keyring, allow_unsigned=True)
     with pytest.raises(InvalidConfig, match="list of paths"):
         ContextMiddleware(None, keyring=keyring, exempt="/healthz")
+
+
+@pytest.mark.parametrize("middleware", ["ContextMiddleware", "GatewayMiddleware, identify=print"])
+def test_a_wrong_setting_in_add_middleware_stops_the_server(middleware):
+    program = f"""
+import fastapi, uvicorn, ctxwire
+app = fastapi.FastAPI()
+app.add_middleware(ctxwire.{middleware}, keyring=None)
+uvicorn.run(app, host="127.0.0.1", port=0)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=30)
+    assert done.returncode != 0
+    assert "ctxwire keygen" in done.stderr
+
+
+async def test_with_no_lifespan_a_wrong_setting_fails_every_request(keyring):
+    app = service(keyring=keyring, allow_unsigned=True)
+    for _ in range(2):
+        with pytest.raises(InvalidConfig, match="cannot be combined"):
+            await request(app, unsigned(LEGACY))
+
+
+async def test_exempt_paths_are_those_of_the_mounted_app(keyring):
+    app = FastAPI()
+    app.mount("/api", service(keyring=keyring, required=True, exempt=["/healthz"]))
+    assert [(await request(app, path=path)).status_code for path in ("/api/healthz", "/api/other")] == [200, 401]
+
+
+def test_a_route_that_returns_the_token_gives_away_no_credential(keyring):
+    app, headers = FastAPI(), signed_headers(keyring, user_id="alice")
+    app.add_middleware(ContextMiddleware, keyring=keyring)
+    app.get("/")(lambda: ctxwire.current_token())
+    response = TestClient(app).get("/", headers=headers)
+    assert response.json()["user_id"] == "alice"
+    assert not any(value in response.text for value in headers.values())
 
 
 def test_a_large_post_leaves_no_token_for_the_next_request_on_its_connection(keyring):
@@ -172,6 +209,24 @@ def test_a_websocket_has_the_token_and_a_bad_one_is_refused_at_the_handshake(key
             pass
 
 
+def test_an_error_closes_an_open_websocket_with_its_status(keyring):
+    app = FastAPI()
+    app.add_middleware(ContextMiddleware, keyring=keyring)
+
+    @app.websocket("/")
+    async def socket(websocket: WebSocket):
+        await websocket.accept()
+        raise ctxwire.ConversationBusy("why")
+
+    with (
+        serve(app) as url,
+        connect(url.replace("http", "ws"), proxy=None) as websocket,
+        pytest.raises(ConnectionClosed) as closed,
+    ):
+        websocket.recv()
+    assert (closed.value.rcvd.code, closed.value.rcvd.reason) == (4409, "urn:ctxwire:conversation-busy")
+
+
 async def test_a_server_without_denial_responses_gets_a_close(keyring):
     sent = []
 
@@ -217,3 +272,22 @@ def test_errors_keep_their_status_when_the_middleware_wraps_a_whole_app(keyring)
 async def test_other_errors_are_left_to_the_application(keyring):
     with pytest.raises(ZeroDivisionError):
         await request(service(lambda request: 1 / 0, keyring=keyring), signed_headers(keyring))
+
+
+async def test_an_error_from_a_task_group_keeps_its_status_unless_another_is_beside_it(keyring):
+    errors = [ctxwire.ConversationBusy("why")]
+
+    async def endpoint(request):
+        raise ExceptionGroup("tasks", [ExceptionGroup("inner tasks", errors)])
+
+    assert_problem(await request(service(endpoint, keyring=keyring)), 409, "conversation-busy")
+    errors.append(ZeroDivisionError())
+    with pytest.raises(ExceptionGroup):
+        await request(service(endpoint, keyring=keyring))
+
+
+async def test_an_applications_own_error_handler_has_the_last_word(keyring):
+    app = service(lambda request: current_conversation(), keyring=keyring)
+    app.add_exception_handler(ctxwire.CtxwireError, lambda request, error: JSONResponse("mine", 500))
+    response = await request(app)
+    assert (response.status_code, response.json()) == (500, "mine")

@@ -1,8 +1,9 @@
 import re
+import threading
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from fastapi import FastAPI, WebSocket
+from fastapi import FastAPI, HTTPException, WebSocket
 from starlette.responses import JSONResponse
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -111,6 +112,21 @@ async def test_identify_overrides_the_app_and_scenario_of_the_settings(gateway, 
     token = minted(await request(app, ALICE), "prod")
     assert (token.app_id, token.scenario_id, token.session_id, token.actor_id) == ("shop", "billing", "s1", "agent-7")
     assert token.exp - token.iat == 60
+
+
+async def test_identify_can_refuse_with_its_own_status(gateway):
+    async def forbid(connection):
+        raise HTTPException(403, "Not your customer.", {"x-reason": "role"})
+
+    response = await request(gateway(identify=forbid), ALICE)
+    assert response.json() == {"status": 403, "title": "Forbidden", "detail": "Not your customer."}
+    assert (response.status_code, response.headers["x-reason"]) == (403, "role")
+
+
+async def test_a_plain_identify_runs_off_the_event_loop_and_may_return_a_coroutine(gateway):
+    in_thread = gateway(identify=lambda connection: Identity(threading.current_thread().name))
+    assert (await request(in_thread, ALICE)).json()["user"] != threading.current_thread().name
+    assert (await request(gateway(identify=lambda connection: identify(connection)), ALICE)).json()["user"] == "alice"
 
 
 async def test_with_a_store_the_token_has_the_version(gateway, minted, store):

@@ -123,3 +123,20 @@ async def test_a_worker_started_under_no_token_has_none_while_the_request_still_
         with use_token(None):
             worker = asyncio.create_task(work())
         assert (await worker, await asyncio.create_task(work())) == (None, "alice")
+
+
+async def test_whatever_returns_a_coroutine_stays_bound_inside_another_users_context(keyring):
+    class Job:
+        async def __call__(self):
+            return seen_user()
+
+    def lazily():
+        yield seen_user()
+
+    with use_token(keyring.mint("c", user_id="alice")):
+        jobs = [bind_context(job) for job in (Job(), lambda: Job()(), Job().__call__)]
+        generator = bind_context(lazily)
+    with use_token(keyring.mint("c", user_id="bob")):
+        assert [await job() for job in jobs] == ["alice"] * 3
+        with pytest.raises(InvalidInput, match="generator"):
+            generator()

@@ -184,3 +184,16 @@ def test_mint_refuses_what_no_service_would_accept(keyring):
         keyring.mint("c", user_id=7)
     with pytest.raises(LimitExceeded, match="4096"):
         keyring.mint("c", **dict.fromkeys(["user_id", "tenant_id", "app_id", "actor_id"], "😀" * 256))
+
+
+def test_an_audience_may_be_a_list():
+    keyring = Keyring({"k1": SECRET})
+    assert keyring.verify(*foreign(aud=["a", "b"]), audience="b").aud == ("a", "b")
+    for claimed, own in [(["a", "b"], "c"), (["a"], None), ([], None), ("abc", "b")]:
+        with pytest.raises(InvalidToken, match="audience"):
+            keyring.verify(*foreign(aud=claimed), audience=own)
+
+
+def test_a_public_keys_line_is_not_taken_for_a_secret():
+    with pytest.raises(InvalidConfig, match="from_env"):
+        Keyring({"k1": f"k1:ed25519-public:{'A' * 43}"})

@@ -29,6 +29,9 @@ class Model:
         if fault == "refuse":
             return JSONResponse({"error": {"message": "overloaded"}}, 429)
         self.stream_ended.clear()
+        if fault == "never-start":
+            await request.receive()
+            self.stream_ended.set()
         return StreamingResponse(self.events(fault), background=BackgroundTask(self.stream_ended.set))
 
     async def events(self, fault):
@@ -135,6 +138,14 @@ def test_a_client_that_leaves_cancels_the_model_through_every_hop(chat, model):
     wait_until(lambda: chat.stored()[-1].metadata.get("incomplete"))
     assert chat.say("me too", "second").text == ANSWER
     assert chat.say("hello", "first").status_code == 409
+
+
+def test_a_client_that_leaves_before_the_first_byte_cancels_the_model_too(chat, model, deployment):
+    model.next_fault = "never-start"
+    with pytest.raises(httpx.ReadTimeout):
+        deployment.client.post("/chat", json={"message": "hello"}, headers=chat.headers, timeout=2)
+    wait_until(lambda: model.next_fault is None and model.stream_ended.is_set())
+    assert chat.say("again").text == ANSWER
 
 
 @pytest.mark.parametrize(

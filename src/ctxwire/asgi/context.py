@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ctxwire.asgi.problems import refuse
-from ctxwire.asgi.serving import check_keyring, exempt_paths, serve
+from ctxwire.asgi.serving import serve
+from ctxwire.asgi.settings import ExemptPaths, StartUpCheck, check_keyring
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig, InvalidToken
 from ctxwire.propagation.context import RequestContext, Turn
@@ -37,20 +38,23 @@ class ContextMiddleware:
         exempt: Iterable[str] = (),
         allow_unsigned: bool = False,
     ) -> None:
-        if not allow_unsigned:
-            check_keyring(keyring)
-        elif keyring is not None:
-            raise InvalidConfig(
-                "allow_unsigned=True cannot be combined with a keyring: a forger would leave the signature off."
-            )
+        with StartUpCheck(app) as self._start_up:
+            if not allow_unsigned:
+                check_keyring(keyring)
+            elif keyring is not None:
+                raise InvalidConfig(
+                    "allow_unsigned=True cannot be combined with a keyring: a forger would leave the signature off."
+                )
+            self._verify = keyring.verify if keyring else read_unsigned
+            self._exempt = ExemptPaths(exempt)
         self.app = app
-        self._verify = keyring.verify if keyring else read_unsigned
         self._store = store
         self._required = required
         self._audience = audience
-        self._exempt = exempt_paths(exempt)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._start_up.error:
+            await self._start_up.fail(scope, receive, send)
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
 
@@ -61,7 +65,7 @@ class ContextMiddleware:
                 text = value.decode("latin-1")
                 headers[name] = f"{headers[name]},{text}" if name in headers else text
         try:
-            token = None if scope["path"] in self._exempt else self._read_token(headers)
+            token = None if self._exempt.cover(scope) else self._read_token(headers)
         except InvalidToken as error:
             return await refuse(error, scope, receive, send)
         if token is None:

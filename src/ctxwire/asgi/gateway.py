@@ -1,13 +1,17 @@
 """The middleware at the edge."""
 
+import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ctxwire.asgi.problems import Unauthenticated, refuse
-from ctxwire.asgi.serving import check_keyring, exempt_paths, serve
+from ctxwire.asgi.serving import serve
+from ctxwire.asgi.settings import ExemptPaths, StartUpCheck, check_keyring
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput
 from ctxwire.model.identity import ID_PATTERN, Identity, check_conversation_id
@@ -16,7 +20,7 @@ from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, ContextToken
 from ctxwire.telemetry import TRACE_ID, Trace, continue_trace
 
-Identify = Callable[[HTTPConnection], Awaitable[Identity | None]]
+Identify = Callable[[HTTPConnection], Awaitable[Identity | None] | Identity | None]
 
 _PREFIX = CONTEXT_HEADER_PREFIX.encode()
 _RESPONSE_STARTS = frozenset({"http.response.start", "websocket.accept", "websocket.http.response.start"})
@@ -44,14 +48,16 @@ class GatewayMiddleware:
         mint_conversation_id: bool = False,
         exempt: Iterable[str] = (),
     ) -> None:
-        check_keyring(keyring)
-        if not callable(identify):
-            raise InvalidConfig("identify must be an async function: (connection) -> Identity | None.")
-        try:
-            # A trial, so that settings that cannot mint fail now and not on the first request.
-            keyring.mint("-", user_id="-", app_id=app_id, scenario_id=scenario_id, audience=audience, ttl=ttl)
-        except InvalidInput as error:
-            raise InvalidConfig(str(error)) from None
+        with StartUpCheck(app) as self._start_up:
+            check_keyring(keyring)
+            if not callable(identify):
+                raise InvalidConfig("identify must be a function: (connection) -> Identity | None.")
+            try:
+                # A trial, so that settings that cannot mint fail now and not on the first request.
+                keyring.mint("-", user_id="-", app_id=app_id, scenario_id=scenario_id, audience=audience, ttl=ttl)
+            except InvalidInput as error:
+                raise InvalidConfig(str(error)) from None
+            self._exempt = ExemptPaths(exempt)
         self.app = app
         self._keyring = keyring
         self._identify = identify
@@ -61,9 +67,10 @@ class GatewayMiddleware:
         self._audience = audience
         self._ttl = ttl
         self._mint_conversation_id = mint_conversation_id
-        self._exempt = exempt_paths(exempt)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._start_up.error:
+            await self._start_up.fail(scope, receive, send)
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
 
@@ -90,7 +97,7 @@ class GatewayMiddleware:
             try:
                 with Context(None, self._store):
                     token = await self._mint(connection, conversation_id, ids["x-request-id"], trace.trace_id)
-            except CtxwireError as error:
+            except (CtxwireError, HTTPException) as error:
                 return await refuse(error, scope, receive, echo_ids)
             # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
             hop = Trace.active() or trace.next_hop()
@@ -98,7 +105,7 @@ class GatewayMiddleware:
             return await serve(self.app, RequestContext(token, self._store, trace), scope, receive, echo_ids)
 
     def _conversation_id(self, connection: HTTPConnection) -> str | None:
-        if connection.scope["path"] in self._exempt:
+        if self._exempt.cover(connection.scope):
             return None
         given = connection.headers.getlist("x-conversation-id")
         if not given and connection.scope["type"] == "websocket":
@@ -110,14 +117,21 @@ class GatewayMiddleware:
         check_conversation_id(given[0])
         return given[0]
 
-    async def _mint(
-        self, connection: HTTPConnection, conversation_id: str, request_id: str, trace_id: str
-    ) -> ContextToken:
-        identity = await self._identify(connection)
+    async def _caller(self, connection: HTTPConnection) -> Identity:
+        # A plain function may block, so it runs in a thread, as a plain route does.
+        is_async = inspect.iscoroutinefunction(self._identify)
+        outcome = self._identify(connection) if is_async else await run_in_threadpool(self._identify, connection)
+        identity = await outcome if inspect.isawaitable(outcome) else outcome
         if identity is None:
             raise Unauthenticated("The request names a conversation, but its caller is not known.")
         if not isinstance(identity, Identity):
             raise InvalidConfig(f"identify must return an Identity or None, not {type(identity).__name__}.")
+        return identity
+
+    async def _mint(
+        self, connection: HTTPConnection, conversation_id: str, request_id: str, trace_id: str
+    ) -> ContextToken:
+        identity = await self._caller(connection)
         app_id, scenario_id = identity.app_id or self._app_id, identity.scenario_id or self._scenario_id
         version = 0
         if self._store is not None:
@@ -150,7 +164,8 @@ def _client_trace(connection: HTTPConnection) -> Trace | None:
     if trace := Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", "")):
         return trace
     trace_id = headers.get("x-trace-id", "")
-    return Trace.named(trace_id) if TRACE_ID.fullmatch(trace_id) else None
+    # OpenTelemetry does not read this header, so a span that it began is in another trace already.
+    return Trace.named(trace_id) if TRACE_ID.fullmatch(trace_id) and not Trace.recording() else None
 
 
 def _rewrite(headers: Iterable[tuple[bytes, bytes]], values: dict[str, str]) -> list[tuple[bytes, bytes]]:

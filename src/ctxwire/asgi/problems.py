@@ -1,16 +1,20 @@
-"""Errors as problem+json (RFC 9457)."""
+"""Errors as problem+json (RFC 9457), or as the closing of a WebSocket."""
 
 import logging
 import re
+from collections.abc import Mapping
+from http.client import responses
 
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from ctxwire.errors import BudgetTooSmall, ConversationBusy, CtxwireError, InvalidToken, StoreUnavailable
 
 logger = logging.getLogger("ctxwire")
 
 _POLICY_VIOLATION = 1008
+_APPLICATION_CLOSE_CODES = 4000
 
 
 class Unauthenticated(CtxwireError):
@@ -19,32 +23,55 @@ class Unauthenticated(CtxwireError):
     status = 401
 
 
-async def refuse(error: CtxwireError, scope: Scope, receive: Receive, send: Send) -> None:
+def own_error(raised: BaseException | None) -> CtxwireError | None:
+    """ctxwire's error, also out of a task group that failed for no other reason."""
+    if isinstance(raised, BaseExceptionGroup) and raised.split(CtxwireError)[1] is None:
+        return own_error(raised.exceptions[0])
+    return raised if isinstance(raised, CtxwireError) else None
+
+
+async def refuse(error: CtxwireError | HTTPException, scope: Scope, receive: Receive, send: Send) -> None:
     """Answers a request, or a WebSocket handshake, with the error."""
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        response = _response({"title": responses.get(status), "detail": error.detail}, status, error.headers)
+    else:
+        response = _response(_problem(error), error.status, _headers(error))
     if scope["type"] == "websocket" and "websocket.http.response" not in (scope.get("extensions") or {}):
         await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
     else:
-        await _problem(error)(scope, receive, send)
+        await response(scope, receive, send)
 
 
-def _problem(error: CtxwireError) -> JSONResponse:
+def closing_message(error: CtxwireError) -> Message:
+    """Ends a WebSocket that is open already."""
+    code = _APPLICATION_CLOSE_CODES + error.status
+    return {"type": "websocket.close", "code": code, "reason": _problem(error)["type"]}
+
+
+def _response(problem: Mapping[str, object], status: int, headers: Mapping[str, str] | None) -> JSONResponse:
+    return JSONResponse({**problem, "status": status}, status, headers, media_type="application/problem+json")
+
+
+def _problem(error: CtxwireError) -> dict[str, object]:
     words = re.findall("[A-Z][a-z]*", type(error).__name__)
-    detail = str(error)
+    problem: dict[str, object] = {
+        "type": f"urn:ctxwire:{'-'.join(words).lower()}",
+        "title": " ".join(words).capitalize(),
+        "detail": str(error),
+    }
     if error.status >= 500:
         # The cause names hosts and settings, which are not the caller's business.
         logger.error("%s", error, exc_info=error)
-        detail = "The service's log has the cause."
-    problem = {
-        "type": f"urn:ctxwire:{'-'.join(words).lower()}",
-        "title": " ".join(words).capitalize(),
-        "status": error.status,
-        "detail": detail,
-    }
-    headers = {}
+        problem["detail"] = "The service's log has the cause."
     if isinstance(error, BudgetTooSmall):
         problem["needed"] = error.needed
-    elif isinstance(error, ConversationBusy | StoreUnavailable):
-        headers["retry-after"] = "1"
-    elif isinstance(error, InvalidToken | Unauthenticated):
-        headers["www-authenticate"] = "AI-Context" if isinstance(error, InvalidToken) else "Bearer"
-    return JSONResponse(problem, error.status, headers, media_type="application/problem+json")
+    return problem
+
+
+def _headers(error: CtxwireError) -> dict[str, str]:
+    if isinstance(error, ConversationBusy | StoreUnavailable):
+        return {"retry-after": "1"}
+    if isinstance(error, InvalidToken | Unauthenticated):
+        return {"www-authenticate": "AI-Context" if isinstance(error, InvalidToken) else "Bearer"}
+    return {}

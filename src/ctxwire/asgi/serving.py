@@ -1,40 +1,26 @@
 """What both middlewares do around the application."""
 
 import sys
-from collections.abc import Iterable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ctxwire.asgi.problems import refuse
-from ctxwire.errors import CtxwireError, InvalidConfig
+from ctxwire.asgi.problems import closing_message, own_error, refuse
 from ctxwire.propagation.context import RequestContext
-from ctxwire.propagation.keyring import Keyring
-from ctxwire.propagation.keys import HOW_TO_MAKE_ONE
-
-
-def check_keyring(keyring: object) -> None:
-    if not isinstance(keyring, Keyring):
-        raise InvalidConfig(f"keyring must be a Keyring, such as Keyring.from_env(). {HOW_TO_MAKE_ONE}")
-
-
-def exempt_paths(paths: Iterable[str]) -> frozenset[str]:
-    exempt = frozenset([""] if isinstance(paths, str) else paths)
-    if not all(path.startswith("/") for path in exempt):
-        raise InvalidConfig('exempt takes a list of paths, as in exempt=["/healthz"].')
-    return exempt
 
 
 async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Receive, send: Send) -> None:
     """Runs the application under the context, and turns ctxwire's errors into responses."""
     inherited_turn = context.turn
-    started = False
+    last_sent = ""
+    withheld: list[Message] = []
 
     async def watched_send(message: Message) -> None:
-        nonlocal started
-        # A wrapped or mounted Starlette app answers 500 while it handles the error, before it re-raises.
-        if not started and message.get("status") == 500 and isinstance(error := sys.exception(), CtxwireError):
-            raise error
-        started = True
+        nonlocal last_sent
+        # A wrapped or mounted Starlette app answers 500 while it handles an error, and then raises it again.
+        if withheld or (message.get("status") == 500 and own_error(sys.exception())):
+            withheld.append(message)
+            return
+        last_sent = message["type"]
         if _ends_response(message) and not context.open_blocks:
             # Before the last byte, or the caller's next request could find the turn still held.
             await context.release()
@@ -50,10 +36,18 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
                 await app(scope, receive, watched_send)
             finally:
                 await context.finish()
-        except CtxwireError as error:
-            if started:
+        except Exception as raised:
+            error = own_error(raised)
+            if error and not last_sent:
+                await refuse(error, scope, receive, send)
+            elif error and last_sent in ("websocket.accept", "websocket.send"):
+                await send(closing_message(error))
+            else:
                 raise
-            await refuse(error, scope, receive, send)
+        else:
+            # The error was not raised again, so that 500 is the answer of the application's own handler.
+            for message in withheld:
+                await send(message)
 
 
 def _ends_response(message: Message) -> bool:

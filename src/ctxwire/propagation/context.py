@@ -166,12 +166,19 @@ def bind_context(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         with job():
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        # These have not run yet, and would do so under the context of whoever takes them.
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise InvalidInput("bind_context() cannot carry a generator. Bind the function that consumes it.")
+        return cast(R, finish(result)) if inspect.iscoroutine(result) else result
+
+    async def finish(work: Awaitable[object]) -> object:
+        with job():
+            return await work
 
     @functools.wraps(function)
     async def run_async(*args: P.args, **kwargs: P.kwargs) -> object:
-        with job():
-            return await cast(Awaitable[object], function(*args, **kwargs))
+        return await finish(cast(Awaitable[object], function(*args, **kwargs)))
 
     return cast(Callable[P, R], run_async) if inspect.iscoroutinefunction(function) else run
 

@@ -16,6 +16,7 @@ KeyMaterial = str | bytes | Ed25519PrivateKey | Ed25519PublicKey
 MIN_SECRET_BYTES = 32
 HOW_TO_MAKE_ONE = 'Make one with: export CTXWIRE_KEYS="$(ctxwire keygen)"'
 _KEY_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_ENTRY = re.compile(rb"\s*[\w.-]+:(hs256|ed25519|ed25519-public):")
 
 
 class Key(Protocol):
@@ -68,8 +69,10 @@ def load_key(key_id: str, material: KeyMaterial) -> Key:
     secret = material.encode() if isinstance(material, str) else material
     if not isinstance(secret, bytes) or len(secret) < MIN_SECRET_BYTES:
         raise InvalidConfig(f"Key {key_id!r} needs a secret of at least {MIN_SECRET_BYTES} bytes. {HOW_TO_MAKE_ONE}")
+    # Used as a secret, a public key in either form would let anyone mint.
+    if _ENTRY.match(secret):
+        raise InvalidConfig(f"Key {key_id!r} is a line for CTXWIRE_KEYS, not a secret. Use Keyring.from_env().")
     if secret.lstrip().startswith(b"-----BEGIN"):
-        # Used as a secret, a public key would let anyone mint.
         raise InvalidConfig(f"Key {key_id!r} is PEM text. Load it, and pass the Ed25519 key object.")
     return _Secret(secret)
 

@@ -2,7 +2,7 @@
 
 import base64
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
@@ -40,9 +40,10 @@ class ContextToken:
     scenario_id: _Name | None = None
     session_id: _Name | None = None
     actor_id: _Name | None = None
-    aud: _Name | None = None
-    # The values as they arrived. They are a credential, so they stay out of repr.
-    _wire: tuple[str, str] = field(default=("", ""), init=False, repr=False, compare=False)
+    # Some JWT libraries write even one audience as a list.
+    aud: _Name | tuple[_Name, ...] | None = None
+    # The values as they arrived. They are a credential, so they are no field: repr and asdict leave them out.
+    _wire = ("", "")
 
     @property
     def headers(self) -> dict[str, str]:
@@ -88,7 +89,7 @@ def check_validity(token: ContextToken, audience: str | None, leeway: float) -> 
         raise InvalidToken("The context token has expired.")
     if token.iat is not None and token.iat > now + leeway:
         raise InvalidToken("The context token was issued in the future. Check the servers' clocks.")
-    if token.aud != audience:
+    if audience not in (token.aud if isinstance(token.aud, tuple) else [token.aud]):
         raise InvalidToken("The context token is meant for another audience.")
 
 

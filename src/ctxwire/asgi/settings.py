@@ -1,0 +1,66 @@
+"""Checks the middlewares' settings, so that a wrong one stops the server from starting."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NoReturn, Self
+
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ctxwire.errors import InvalidConfig
+from ctxwire.propagation.keyring import Keyring
+from ctxwire.propagation.keys import HOW_TO_MAKE_ONE
+
+
+def check_keyring(keyring: object) -> None:
+    if not isinstance(keyring, Keyring):
+        raise InvalidConfig(f"keyring must be a Keyring, such as Keyring.from_env(). {HOW_TO_MAKE_ONE}")
+
+
+class ExemptPaths:
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = frozenset([""] if isinstance(paths, str) else paths)
+        if not all(path.startswith("/") for path in self._paths):
+            raise InvalidConfig('exempt takes a list of paths, as in exempt=["/healthz"].')
+
+    def cover(self, scope: Scope) -> bool:
+        """Matches the path as the app's routes see it, without the prefix of a mount or a proxy."""
+        return scope["path"].removeprefix(scope.get("root_path", "")) in self._paths
+
+
+class StartUpCheck:
+    """A block around a constructor's checks.
+
+    After `add_middleware`, Starlette runs the constructor inside the server's lifespan call. uvicorn takes an
+    exception there to mean that the app has no lifespan, and starts anyway. So in that case the error is kept,
+    for `fail` to report as a failed start-up.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self.error: InvalidConfig | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, InvalidConfig) and _is_built_while_serving(self._app):
+            self.error = error
+        return self.error is not None
+
+    async def fail(self, scope: Scope, receive: Receive, send: Send) -> NoReturn:
+        if scope["type"] == "lifespan":
+            await receive()
+            await send({"type": "lifespan.startup.failed", "message": f"ctxwire: {self.error}"})
+        raise InvalidConfig(str(self.error))
+
+
+def _is_built_while_serving(app: object) -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    # Starlette puts this one inside every middleware that it builds.
+    while app is not None and not isinstance(app, ExceptionMiddleware):
+        app = getattr(app, "app", None)
+    return app is not None
