@@ -1,3 +1,6 @@
+import base64
+import random
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,3 +27,9 @@ def test_an_image_costs_its_tiles_and_not_its_bytes():
         return TokenCounter().message({"role": "user", "content": [part]})
 
     assert (cost(detail="low"), cost()) == (4 + 85, 4 + 1445)
+
+
+def test_audio_and_files_are_not_counted_as_text():
+    data = base64.b64encode(random.Random(0).randbytes(300_000)).decode()
+    parts = [{"type": "input_audio", "input_audio": {"data": data}}, {"type": "file", "file": {"file_data": data}}]
+    assert [TokenCounter().message({"role": "user", "content": [part]}) // 1000 for part in parts] == [4, 25]

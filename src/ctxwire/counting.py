@@ -10,6 +10,9 @@ REPLY_PRIMING = 3
 LOW_DETAIL_IMAGE = 85
 LARGEST_IMAGE = 85 + 8 * 170
 
+# Providers price audio by its length and files by their pages. Neither is read here, so these are rough.
+_BASE64_PER_TOKEN = {"input_audio": 100, "file": 16}
+
 # tiktoken panics on a very long run of one character.
 _SLICE = 50_000
 
@@ -71,14 +74,19 @@ def _parts(message: Mapping[str, Any]) -> tuple[list[str], int]:
             texts.append(value)
         else:
             for part in value:
-                if part["type"] == "image_url":
-                    image = part.get("image_url")
-                    is_low = isinstance(image, dict) and image.get("detail") == "low"
-                    fixed += LOW_DETAIL_IMAGE if is_low else LARGEST_IMAGE
+                if part["type"] == "image_url" or part["type"] in _BASE64_PER_TOKEN:
+                    fixed += _attachment_cost(part["type"], part.get(part["type"]))
                 else:
                     texts.append(part["text"] if part["type"] == "text" else as_text(part))
                     fixed += 1
     return texts, fixed
+
+
+def _attachment_cost(kind: str, attachment: object) -> int:
+    if kind == "image_url":
+        is_low = isinstance(attachment, dict) and attachment.get("detail") == "low"
+        return LOW_DETAIL_IMAGE if is_low else LARGEST_IMAGE
+    return max(LARGEST_IMAGE, len(as_text(attachment)) // _BASE64_PER_TOKEN[kind])
 
 
 def _uses_cl100k(model: str) -> bool:

@@ -107,3 +107,8 @@ def test_bad_input_is_named():
         compress("a", budget=-1)
     with pytest.raises(LimitExceeded):
         compress("a" * (2**25 + 1), budget=9)
+
+
+def test_a_huge_key_is_not_repeated_before_each_of_its_values():
+    text = compress(json.dumps({"key word " * 8000: list(range(12000))}), budget=300, query="7777").text
+    assert "[7777]: 7777" in text

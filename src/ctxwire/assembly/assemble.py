@@ -52,7 +52,7 @@ class Assembly:
         self._units = group(history, self._counter)
 
         systems = [index for index, unit in enumerate(self._units) if unit.role in _SYSTEM_ROLES]
-        opening = [index for position, index in enumerate(systems) if position == index]
+        opening = [index for position, index in enumerate(systems) if index == systems[0] + position]
         self._pinned = sorted({*opening, *systems[-1:]})
         is_stored = any(self._units[index].text == (system or "").strip() for index in opening)
         self._system: list[ChatMessage] = [{"role": "system", "content": system}] if system and not is_stored else []
@@ -97,7 +97,7 @@ class Assembly:
         least = self._fitter.least(newest)
         if self._question is not None and self._question != self._newest:
             question = self._units[self._question]
-            share = room - newest.tokens if newest.tokens <= room else min(room - least, room // 2)
+            share = max(room - newest.tokens, min(room - least, room // 2))
             if self._fitter.least(question) <= share:
                 question = self._fitter.fit(question, share)
                 yield self._question, question

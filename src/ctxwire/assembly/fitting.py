@@ -1,9 +1,10 @@
 """Makes a unit fit an allowance by compressing the content of its messages."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ctxwire.assembly.abridging import abridge
 from ctxwire.assembly.units import Item, Unit
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import BudgetTooSmall
@@ -36,12 +37,23 @@ class Fitter:
         return Unit(items)
 
     def _least(self, item: Item) -> int:
+        return min(self._least_by_content(item), self._least_by_content(self._abridged(item)))
+
+    def _abridged(self, item: Item) -> Item:
+        body = abridge(item.body)
+        if body == item.body:
+            return item
+        return replace(item, body=body, tokens=self.counter.message(body), compressed=True)
+
+    def _least_by_content(self, item: Item) -> int:
         if item.source is None:
             return item.tokens
         least_text = self._least_text(text_of(item.body), item.source)
         return min(item.tokens, self._cost_beside_text(item, _attachment_note(item)) + least_text)
 
     def _fit(self, item: Item, allowance: int) -> Item:
+        if item.tokens > allowance and self._least_by_content(item) > allowance:
+            item = self._abridged(item)
         if item.tokens <= allowance or item.source is None:
             return item
         text = text_of(item.body)

@@ -47,9 +47,13 @@ class Unit:
 def group(history: Sequence[Message], counter: TokenCounter) -> list[Unit]:
     """Units that a provider accepts in any selection. A result that answers no call is in none."""
     calls = pair_calls(history)
-    groups = [
-        list(_with_results(message, calls.get(message.version, []))) for message in history if message.role != "tool"
-    ]
+    groups: list[list[tuple[ChatMessage, Message | None]]] = []
+    for message in history:
+        if message.role == "function" and groups and groups[-1][0][0].get("function_call"):
+            # The older form of a call, whose result has no id and simply follows it.
+            groups[-1].append((message.body, message))
+        elif message.role != "tool":
+            groups.append(list(_with_results(message, calls.get(message.version, []))))
     tokens = iter(counter.messages(body for members in groups for body, _ in members))
     return [Unit([Item(body, source, next(tokens)) for body, source in members]) for members in groups]
 
@@ -57,7 +61,7 @@ def group(history: Sequence[Message], counter: TokenCounter) -> list[Unit]:
 def _with_results(message: Message, calls: list[ToolCall]) -> Iterator[tuple[ChatMessage, Message | None]]:
     body = dict(message.body)
     # A stream that broke off leaves calls with half their arguments.
-    if message.metadata.get("incomplete") and not any(call.result for call in calls):
+    if message.metadata.get("incomplete") is True and not any(call.result for call in calls):
         calls = []
     if not calls:
         body.pop("tool_calls", None)

@@ -13,6 +13,8 @@ _AFTER_SENTENCE = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 # Each level reads its members again, so deeper values are cut as text.
 _MAX_DEPTH = 8
+# A path is repeated before every piece below it, so a huge key would take quadratic room.
+_MAX_PATH = 200
 
 
 def minify_json(text: str) -> str | None:
@@ -26,6 +28,8 @@ def minify_json(text: str) -> str | None:
 
 def json_pieces(minified: str, limit: int, counter: TokenCounter, path: str = "$", depth: int = 0) -> list[str]:
     """The largest values that fit `limit` tokens, each after its path."""
+    if len(path) > _MAX_PATH:
+        path = f"{path[: _MAX_PATH // 2]}…{path[-_MAX_PATH // 2 :]}"
     if minified[0] not in "[{" or len(minified) == 2 or depth == _MAX_DEPTH:
         text = _SURROGATE.sub("\ufffd", json.loads(minified)) if minified[0] == '"' else minified
         label = f"{path} (part): "
