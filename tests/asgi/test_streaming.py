@@ -168,3 +168,17 @@ async def test_a_task_that_outlives_the_request_keeps_its_own_reply(keyring, sto
     request_over.set()
     await tasks[0]
     assert [(message.content, message.metadata) for message in await conversation.messages()] == [("whole", {})]
+
+
+async def test_a_turn_block_that_ends_before_its_stream_points_to_hold_turn(keyring, store, headers, caplog):
+    async def body():
+        async with current_conversation().reply() as reply:
+            reply.add("word")
+            yield "word"
+
+    async def endpoint(request):
+        async with current_conversation().turn():
+            return StreamingResponse(body())
+
+    assert (await request(service(endpoint, keyring=keyring, store=store), headers)).text == "word"
+    assert "hold_turn()" in caplog.text

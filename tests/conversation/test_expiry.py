@@ -1,6 +1,6 @@
 import pytest
 
-from ctxwire import ConversationNotFound, Document
+from ctxwire import ConversationNotFound, Document, Store
 from tests.support.chat import contents, user
 
 
@@ -52,3 +52,11 @@ async def test_a_read_that_spans_an_expiry_mixes_no_two_conversations(store, con
 
     monkeypatch.setattr(store._backend, "read", read_and_begin_again)
     assert await contents(conversation) == []
+
+
+async def test_a_service_with_a_shorter_ttl_does_not_cut_a_conversation_short(filled, store_url, clock):
+    async with Store.from_url(store_url, ttl=60, clock=clock) as hasty:
+        await hasty.conversation("c1", user_id="alice").append(user("again"))
+        await hasty.conversation("c1", user_id="alice").messages()
+    clock.advance(hours=23)
+    assert await contents(filled) == ["hello", "again"]

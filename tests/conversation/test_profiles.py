@@ -81,3 +81,18 @@ async def test_a_failed_load_is_not_cached(loading, directory):
     directory.before_answering = lambda: asyncio.sleep(0)
     async with asyncio.timeout(5):
         assert await load(loading) == {"tier": "silver"}
+
+
+async def test_a_load_cancelled_as_it_claims_the_cache_blocks_no_other(loading, monkeypatch):
+    swap = loading._backend.swap
+
+    async def swap_and_be_cancelled(*arguments):
+        monkeypatch.undo()
+        await swap(*arguments)
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(loading._backend, "swap", swap_and_be_cancelled)
+    with pytest.raises(asyncio.CancelledError):
+        await load(loading)
+    async with asyncio.timeout(5):
+        assert await load(loading) == {"tier": "silver"}

@@ -92,8 +92,51 @@ async def test_a_reply_under_a_lost_turn_is_not_stored(conversation, rival):
 
 async def test_a_chunk_that_would_be_lost_is_refused(conversation):
     async with conversation.reply() as reply:
-        for wrong in (b"bytes", None, {"type": "content_block_delta"}, "\ud83d"):
+        for wrong in (
+            {"choices": ["x"]},
+            {"choices": [{"message": assistant("whole")}]},
+            b"bytes",
+            None,
+            {"type": "content_block_delta"},
+            "\ud83d",
+        ):
             with pytest.raises(InvalidInput, match="chunk"):
                 reply.add(wrong)
     with pytest.raises(InvalidInput, match="stored already"):
         reply.add("late")
+
+
+@pytest.mark.parametrize("index", [{}, {"index": 0}, {"index": None}])
+async def test_calls_that_only_their_ids_tell_apart_are_kept_apart_and_can_be_answered(conversation, index):
+    async with conversation.reply() as reply:
+        for call in calling("a", "b", arguments="{")["tool_calls"]:
+            reply.add(chunk(tool_calls=[call | index]))
+            reply.add(chunk(tool_calls=[{"function": {"arguments": "}"}} | index]))
+        reply.add(chunk("tool_calls"))
+    assert (await conversation.messages())[0].to_openai() == calling("a", "b")
+    await conversation.add_tool_result(reply.stored.tool_calls[1], "done")
+    assert [bool(call.result) for call in await conversation.tool_calls()] == [False, True]
+
+
+async def test_content_that_changes_between_parts_and_text_is_all_kept(conversation):
+    thought = {"type": "thinking", "thinking": "hm"}
+    await streamed(conversation, *(chunk(content=piece) for piece in ("So", [thought], "ye", "s")), chunk("stop"))
+    assert await contents(conversation) == [[{"type": "text", "text": "So"}, thought, {"type": "text", "text": "yes"}]]
+
+
+async def test_a_stream_with_no_chunk_stores_nothing_and_leaves_the_key(conversation):
+    await streamed(conversation, key="k")
+    await streamed(conversation, "whole", key="k")
+    assert await contents(conversation) == ["whole"]
+
+
+async def test_a_call_that_the_token_limit_cut_off_is_incomplete(conversation):
+    await streamed(conversation, chunk("length", tool_calls=calling("a", arguments='{"ci')["tool_calls"]))
+    assert (await conversation.messages())[0].metadata["incomplete"]
+
+
+async def test_a_failure_to_store_does_not_hide_why_the_stream_broke(conversation, rival, caplog):
+    async with conversation.turn(), rival.turn(take_over=True):
+        with pytest.raises(ConnectionError):
+            await streamed(conversation, "half", then=fail)
+    assert "Could not store" in caplog.text

@@ -40,6 +40,13 @@ asyncio.run(main())
     assert await conversation.state() == {"n": 75}
 
 
+async def test_the_longest_ttl_works(store_url):
+    async with Store.from_url(store_url, ttl=36_525 * 24 * 3600) as store:
+        await (conversation := store.conversation("c1", user_id="alice")).append(user("a"))
+        header = await conversation.header()
+    assert (header.expires_at - header.created_at).days == 36_525
+
+
 async def test_readers_skip_kinds_of_entry_that_they_do_not_know(conversation):
     await conversation.append(user("a"))
     await conversation._log.commit(Change([{"kind": "from-the-future"}]))
@@ -56,6 +63,7 @@ async def test_readers_skip_kinds_of_entry_that_they_do_not_know(conversation):
         ("redis://localhost?colour=red", {}, "colour"),
         ("sqlite://file.db", {}, "sqlite:///"),
         ("sqlite://", {"ttl": 0}, "ttl"),
+        ("sqlite://", {"ttl": sys.maxsize}, "100 years"),
     ],
 )
 def test_wrong_settings_fail_at_start_up(url, options, cause):

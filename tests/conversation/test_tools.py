@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from openai.types.chat import ChatCompletionMessage
 
 from ctxwire import ConversationNotFound, InvalidInput
 from tests.support.chat import calling, orders, result, user
@@ -73,3 +74,24 @@ async def test_many_artifacts_are_all_read_back(conversation):
     for payload in payloads:
         await conversation.append(calling("a"), result("a", payload))
     assert await results(conversation) == payloads
+
+
+async def test_a_retry_after_its_call_was_rewound_is_still_a_retry(conversation):
+    [call] = (await conversation.append(calling("a"))).tool_calls
+    await conversation.add_tool_result(call, "done", key="k")
+    await conversation.append(rewind_to=0)
+    retried = await conversation.add_tool_result(call, "done", key="k")
+    assert (retried.version, retried.replayed, await conversation.version()) == (2, True, 3)
+
+
+async def test_a_large_result_in_parts_is_an_artifact_too(conversation):
+    message = result("a", [{"type": "text", "text": "long " * 5000}])
+    await conversation.append(calling("a"), message)
+    stored = (await conversation.messages())[1]
+    assert (stored.to_openai(), await conversation.artifact(stored.artifact_id)) == (message, "long " * 5000)
+
+
+async def test_calls_may_be_an_sdks_objects_inside_a_dict(conversation):
+    calls = ChatCompletionMessage.model_validate(calling("a")).tool_calls
+    await conversation.append({"role": "assistant", "content": None, "tool_calls": calls})
+    assert (await conversation.messages())[0].to_openai() == calling("a")

@@ -146,3 +146,26 @@ async def test_cancelling_at_any_moment_leaves_no_lease_and_no_task(conversation
 async def test_hold_turn_needs_a_middleware(conversation):
     with pytest.raises(NoContext, match="async with turn"):
         await conversation.hold_turn()
+
+
+async def test_a_block_that_joined_a_turn_is_fenced_once_that_turn_ends(conversation):
+    joined, go_on = asyncio.Event(), asyncio.Event()
+
+    async def child():
+        async with conversation.turn():
+            joined.set()
+            await go_on.wait()
+            await conversation.append(assistant("stale"))
+
+    async with conversation.turn():
+        task = asyncio.create_task(child())
+        await joined.wait()
+    go_on.set()
+    with pytest.raises(TurnLost):
+        await task
+
+
+async def test_a_handle_keeps_its_turn_under_a_token(conversation, rival, keyring):
+    async with conversation.turn(), rival.turn(take_over=True):
+        with use_token(keyring.mint("c1", user_id="alice")), pytest.raises(TurnLost):
+            await conversation.append(assistant("stale"))

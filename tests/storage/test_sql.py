@@ -1,5 +1,7 @@
 import asyncio
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -38,13 +40,8 @@ async def test_new_conversations_clear_expired_ones_away(conversation, store, cl
     clock.advance(hours=25)
     await store.conversation("c2", user_id="bob").append(user("c"))
     tables = ("conversations", "entries", "writes", "fields", "artifacts")
-    assert [database.execute(f"SELECT count(*) FROM ctxwire_{name}").fetchone()[0] for name in tables] == [
-        1,
-        1,
-        1,
-        0,
-        0,
-    ]
+    counts = [database.execute(f"SELECT count(*) FROM ctxwire_{name}").fetchone()[0] for name in tables]
+    assert counts == [1, 1, 1, 0, 0]
 
 
 async def test_a_newer_format_is_refused(conversation, store, database):
@@ -62,3 +59,25 @@ async def test_a_wrong_file_is_named_and_left_alone(tmp_path, name, cause):
         with pytest.raises(StoreUnavailable, match=f"{name}: .*{cause}"):
             await store.conversation("c1", user_id="alice").messages()
     assert (tmp_path / "notes.txt").read_text() == "precious " * 100
+
+
+def test_a_store_crosses_a_fork_only_when_closed(store_url):
+    program = """
+import asyncio, os, sys, ctxwire
+store = ctxwire.Store.from_url(sys.argv[1])
+conversation = store.conversation("c1", user_id="alice")
+asyncio.run(conversation.set_state("a", 1))
+for _ in range(2):
+    if os.fork() == 0:
+        try:
+            print(asyncio.run(conversation.state()), flush=True)
+        except ctxwire.InvalidConfig as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+    asyncio.run(store.close())
+"""
+    done = subprocess.run([sys.executable, "-c", program, store_url], capture_output=True, text=True, check=True)
+    while_open, once_closed = done.stdout.splitlines()
+    assert "Close it before the fork" in while_open
+    assert once_closed == "{'a': 1}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxwire.conversation.entries import Change, encode, to_timestamp
 from ctxwire.conversation.log import Log
-from ctxwire.errors import InvalidInput
+from ctxwire.errors import InvalidInput, VersionConflict
 from ctxwire.model.messages import MessageLike, check_message
 from ctxwire.model.tools import ToolCall, calls_in, version_of
 from ctxwire.model.values import check_count, check_name, check_number, from_json
@@ -69,13 +69,19 @@ async def add_tool_result(
         result, content_type = encode(result).decode(), content_type or "application/json"
     metadata = check_metadata(metadata)
 
-    call = await _find_call(log, call.ref if isinstance(call, ToolCall) else call)
-    message = {"role": "tool", "tool_call_id": call.id, "content": result}
+    ref = call.ref if isinstance(call, ToolCall) else call
+    found = await _find_call(log, ref)
     # Not the duration: a retried tool gives the same result in another time.
-    content = encode([call.ref, result, metadata], sort_keys=True)
+    content = encode([ref, result, metadata], sort_keys=True)
     change = Change()
-    change.add_messages([message], metadata=metadata, call=call.ref, duration=duration, content_type=content_type)
-    version, replayed, _ = await log.commit(change, key=key, content=content)
+    if found:
+        message = {"role": "tool", "tool_call_id": found.id, "content": result}
+        change.add_messages([message], metadata=metadata, call=ref, duration=duration, content_type=content_type)
+    try:
+        # With the call gone, only a retry can succeed: its key is checked before the version, which never matches.
+        version, replayed, _ = await log.commit(change, key=key, content=content, expect_version=None if found else -1)
+    except VersionConflict:
+        raise InvalidInput(f"This conversation has no tool call {ref}. It may have been rewound.") from None
     return Appended(version, replayed, [])
 
 
@@ -85,11 +91,11 @@ def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any] | None:
     return from_json(encode(dict(metadata))) if metadata else None
 
 
-async def _find_call(log: Log, ref: str) -> ToolCall:
+async def _find_call(log: Log, ref: str) -> ToolCall | None:
     version = version_of(ref)
     _, messages = await log.messages(after=version - 1, before=version + 1)
     for message in messages:
         for call in calls_in(message.body, message.version, message.id):
             if call.ref == ref:
                 return call
-    raise InvalidInput(f"This conversation has no tool call {ref}. It may have been rewound.")
+    return None

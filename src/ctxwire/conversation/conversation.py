@@ -14,12 +14,12 @@ from ctxwire.conversation.log import Author, Log
 from ctxwire.conversation.profiles import Profiles
 from ctxwire.conversation.prompting import build_prompt
 from ctxwire.conversation.reply import Reply, replying
-from ctxwire.conversation.turns import Lease, turn_for_block, turn_for_request
+from ctxwire.conversation.turns import Lease, turn_for_block, turn_for_request, warn_if_turn_ended
 from ctxwire.counting import Encoding
 from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.model.header import Document, Header, Settings, documents_by_id
 from ctxwire.model.identity import Address, Identity
-from ctxwire.model.messages import ChatMessage, Message, MessageLike
+from ctxwire.model.messages import ChatMessage, Message, MessageLike, text_of
 from ctxwire.model.tools import ToolCall, pair_calls
 from ctxwire.model.values import check_count, check_name
 from ctxwire.propagation.context import Context, current_context, current_token, current_turn
@@ -95,12 +95,14 @@ class Conversation:
         given = appending.check_metadata(metadata) or {}
         # Fixed now: a stream that breaks off may be stored from another task, where the turn is not current.
         author = self._author()
+        if author.turn_id is None:
+            warn_if_turn_ended(self._holder())
         log = replace(self._log, author=lambda: author)
 
-        async def store(message: ChatMessage, learned: dict[str, Any]) -> None:
+        async def store(message: ChatMessage, learned: dict[str, Any]) -> Appended:
             # Half an answer leaves the key free for the retry.
             usable_key = None if learned.get("incomplete") else key
-            await appending.append(log, [message], usable_key, metadata={**given, **learned})
+            return await appending.append(log, [message], usable_key, metadata={**given, **learned})
 
         return replying(store)
 
@@ -157,16 +159,16 @@ class Conversation:
         return [call for calls in pair_calls(await self.messages()).values() for call in calls]
 
     async def artifact(self, artifact_id: str) -> str | None:
-        """The original of a large result: None if it is unknown, ConversationNotFound if it has expired."""
+        """The text of a large result: None if it is unknown, ConversationNotFound if it has expired."""
         check_name("artifact_id", artifact_id)
         stored = self._existing(await self._log.head(artifacts=[artifact_id])).artifacts.get(artifact_id)
-        return unpack(stored) if stored else None
+        return text_of({"content": unpack(stored)}) if stored else None
 
     # Header
 
     async def header(self) -> Header:
         """Raises ConversationNotFound until the first write."""
-        return fields.to_header(self._log, self._existing(await self._log.head(fields=None)))
+        return fields.to_header(self._existing(await self._log.head(fields=None)))
 
     async def version(self) -> int:
         """The version of the newest entry, and 0 until the first write."""
@@ -234,7 +236,7 @@ class Conversation:
 
     def _holder(self) -> object:
         """Whose turn this handle writes under: the request's if its token names this conversation, else its own."""
-        return self._own_context() or self._origin or self
+        return self if current_turn(self) else self._own_context() or self._origin or self
 
     def _author(self) -> Author:
         token, turn = current_token(), current_turn(self._holder())

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -39,14 +40,14 @@ class Change:
         for message, tokens in zip(messages, TokenCounter().messages(messages), strict=True):
             entry = {"kind": "message", "message": message, "tokens": tokens, **details}
             content = message.get("content")
-            if message["role"] == "tool" and isinstance(content, str) and len(content.encode()) >= ARTIFACT_FROM_BYTES:
+            if message["role"] == "tool" and len(to_json(content)) >= ARTIFACT_FROM_BYTES:
                 entry |= {"message": {**message, "content": None}, "artifact": self.add_artifact(content)}
             self.entries.append(entry)
             self.turns += message["role"] == "user"
             self.tokens += tokens
 
-    def add_artifact(self, text: str) -> str:
-        encoded = encode(text)
+    def add_artifact(self, content: object) -> str:
+        encoded = encode(content)
         artifact_id = base64.b32encode(hashlib.sha256(encoded).digest()[:15]).decode().lower()
         self.artifacts[artifact_id] = pack(encoded)
         return artifact_id
@@ -64,10 +65,10 @@ def encode(value: object, *, sort_keys: bool = False) -> bytes:
     return encoded
 
 
-def to_message(stored: StoredEntry, entry: Entry, artifacts: dict[str, str]) -> Message:
+def to_message(stored: StoredEntry, entry: Entry, artifacts: dict[str, Any]) -> Message:
     body = entry["message"]
     if "artifact" in entry:
-        body["content"] = artifacts[entry["artifact"]]
+        body["content"] = deepcopy(artifacts[entry["artifact"]])
     return Message(
         id=entry["id"],
         version=stored.version,

@@ -66,8 +66,8 @@ def value_of(head: Page | None, name: str) -> Any:
     return unpack(head.fields[name]) if head and name in head.fields else None
 
 
-def to_header(log: Log, head: Page) -> Header:
-    tenant_id, user_id, app_id, scenario_id, conversation_id = log.address
+def to_header(head: Page) -> Header:
+    tenant_id, user_id, app_id, scenario_id, conversation_id = head.address
     settings = value_of(head, SETTINGS)
     return Header(
         conversation_id=conversation_id,

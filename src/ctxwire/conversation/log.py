@@ -5,7 +5,7 @@ import hashlib
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ctxwire.conversation.entries import Change, Entry, to_message
 from ctxwire.model.identity import Address
@@ -117,7 +117,7 @@ class Log:
             return None, []
         return head, [to_message(stored, entry, artifacts) for stored, entry in found]
 
-    async def artifacts(self, head: Page, ids: Iterable[str]) -> dict[str, str] | None:
+    async def artifacts(self, head: Page, ids: Iterable[str]) -> dict[str, Any] | None:
         """None if the conversation of `head` has ended since."""
         wanted, texts = list(dict.fromkeys(ids)), {}
         for start in range(0, len(wanted), _ARTIFACTS_PER_READ):

@@ -34,17 +34,22 @@ class Profiles:
                 "This store has no profile_loader. Pass one to Store.from_url(), or read header().profile."
             )
         key, claim = _key(user), _CLAIM + secrets.token_bytes(16)
-        while (cached := await self.backend.swap(key, None, claim, _CLAIM_MILLISECONDS)) != claim:
-            if cached and not cached.startswith(_CLAIM):
-                return unpack(cached)
-            await asyncio.sleep(_POLL)
-
         packed = None
 
         @once_shielded
         async def settle() -> None:
             # An invalidation has removed the claim, so what was loaded before it is not cached after it.
             await self.backend.swap(key, claim, packed, self.ttl)
+
+        try:
+            while (cached := await self.backend.swap(key, None, claim, _CLAIM_MILLISECONDS)) != claim:
+                if cached and not cached.startswith(_CLAIM):
+                    return unpack(cached)
+                await asyncio.sleep(_POLL)
+        except asyncio.CancelledError:
+            # The store may have taken the claim all the same.
+            await settle()
+            raise
 
         try:
             profile = await self.loader(user)

@@ -12,6 +12,9 @@ from ctxwire.model.values import check_number
 from ctxwire.propagation.context import current_context
 from ctxwire.storage.backend import Backend, Clock
 
+# Far beyond this, a time no longer fits the numbers of Redis's scripts.
+_CENTURY = 36_525 * 24 * 3600
+
 
 class Store:
     """Made by `Store.from_url`. It connects at first use, from whichever event loop calls it."""
@@ -41,6 +44,8 @@ class Store:
         """
         for name, seconds in {"ttl": ttl, "lease": lease, "profile_ttl": profile_ttl}.items():
             check_number(name, seconds, least=0.001, error=InvalidConfig)
+            if seconds > _CENTURY:
+                raise InvalidConfig(f"{name} must be at most 100 years, which is {_CENTURY} seconds.")
         backend = _open_backend(url, int(ttl * 1000), clock)
         # Every append counts tokens. The vocabulary is slow to load, so start-up pays and not a request.
         TokenCounter().text("")

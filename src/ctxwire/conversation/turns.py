@@ -37,13 +37,13 @@ class Lease:
         self._seconds = seconds
         self._renewal: asyncio.Task[None] | None = None
 
-    async def take(self, holder: object, wait: float, take_over: bool) -> bool:
-        """False if the holder is in a turn already, which it then joins."""
+    async def take(self, holder: object, wait: float, take_over: bool) -> Turn:
+        """This lease's turn, or the one that the holder is in already."""
         check_number("wait", wait)
         if joined := current_turn(holder):
             if await self._ask("check", joined):
-                return False
-            if not take_over:
+                return joined
+            if not (take_over or joined.ended):
                 raise TurnLost("The turn that this request is part of ran out or was taken over.")
 
         deadline, pause = time.monotonic() + wait, 0.01
@@ -58,7 +58,7 @@ class Lease:
             await self.release()
             raise
         self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
-        return True
+        return self.turn
 
     async def _keep_renewing(self) -> None:
         while True:
@@ -85,8 +85,13 @@ class Lease:
 
 @asynccontextmanager
 async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: bool) -> AsyncIterator[None]:
-    if not await lease.take(holder, wait, take_over):
-        yield
+    if (turn := await lease.take(holder, wait, take_over)) is not lease.turn:
+        # A copy that lasts as long as this block, so that its writes are fenced if the turn ends first.
+        enter_turn(holder, joined := Turn(turn.id))
+        try:
+            yield
+        finally:
+            joined.ended = True
         return
     enter_turn(holder, lease.turn)
     with ended_with_request(lease.release):
@@ -94,6 +99,8 @@ async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: b
             yield
         finally:
             leave_turn(lease.turn)
+            if isinstance(holder, RequestContext):
+                holder.ended_a_turn = True
             await lease.release()
 
 
@@ -101,9 +108,17 @@ async def turn_for_request(lease: Lease, holder: object, wait: float, take_over:
     request = current_context()
     if not isinstance(request, RequestContext):
         raise NoContext("hold_turn() needs a middleware to release it. Outside a request, use `async with turn()`.")
-    if await lease.take(holder, wait, take_over):
+    if await lease.take(holder, wait, take_over) is lease.turn:
         request.releases.append(lease.release)
         if holder is request:
             request.turn = lease.turn
         else:
             enter_turn(holder, lease.turn)
+
+
+def warn_if_turn_ended(holder: object) -> None:
+    if isinstance(holder, RequestContext) and holder.ended_a_turn:
+        logger.warning(
+            "reply() runs after this request's `async with turn()` has ended, so another turn can overlap it. "
+            "A route that returns a streaming response needs `await conversation.hold_turn()` instead."
+        )

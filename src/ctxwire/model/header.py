@@ -46,6 +46,8 @@ class Document:
     def __post_init__(self) -> None:
         check_name("A document's id", self.id)
         check_text("A document's text", self.text)
+        if not isinstance(self.metadata, dict):
+            raise InvalidInput(f"A document's metadata must be a dict, not {type(self.metadata).__name__}.")
 
 
 def documents_by_id(documents: Iterable[Document]) -> dict[str, Document]:

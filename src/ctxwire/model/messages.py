@@ -61,6 +61,8 @@ def check_message(given: object) -> ChatMessage:
     """Checks the fields that ctxwire reads. All others are kept as they came."""
     message = as_dict("A message", given)
     role, content, calls = message.get("role"), message.get("content"), message.get("tool_calls")
+    if isinstance(calls, list):
+        calls = message["tool_calls"] = [as_dict("Each of tool_calls", call) for call in calls]
     if role not in ROLES:
         raise InvalidInput(f"A message's role must be one of {', '.join(ROLES)}, not {role!r:.40}.")
     if content is None and role not in ("assistant", "function"):

@@ -57,12 +57,13 @@ class Context:
 class RequestContext(Context):
     """A context whose end a middleware sees, so that it can hold things until then."""
 
-    __slots__ = ("open_blocks", "releases")
+    __slots__ = ("ended_a_turn", "open_blocks", "releases")
 
     def __init__(
         self, token: ContextToken | None, store: object, trace: Trace | None = None, turn: Turn | None = None
     ) -> None:
         super().__init__(token, store, trace, turn)
+        self.ended_a_turn = False
         self.releases: list[Cleanup] = []
         self.open_blocks: dict[Cleanup, asyncio.Task[Any] | None] = {}
 

@@ -20,6 +20,15 @@ def conversation_key(address: Address) -> str:
     return f"{user_key(address.tenant_id, address.user_id)}:{_digest(list(address))}"
 
 
+def address_text(address: Address) -> str:
+    """Stored with the conversation, since its name cannot be turned back into its owner."""
+    return json.dumps(address)
+
+
+def parse_address(text: str | bytes) -> Address:
+    return Address(*json.loads(text))
+
+
 def redis_key(key: str) -> str:
     """The hash tag keeps the parts of one conversation in one Cluster slot."""
     return f"ctxwire:{FORMAT_VERSION}:{{{zlib.crc32(key.encode()) % BUCKETS}}}:{key}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Clock, LeaseAction, Page, Read, Receipt, StoredEntry, Write, refusal
-from ctxwire.storage.naming import conversation_key, redis_key
+from ctxwire.storage.naming import address_text, conversation_key, parse_address, redis_key
 from ctxwire.storage.redis_client import Argument, RedisClient, Script
 
 _WRITE, _READ, _LEASE, _SWAP = map(Script, ("write", "read", "lease", "swap"))
@@ -23,7 +23,7 @@ class RedisBackend:
         outcome, version, *write_id = await self._run(
             _WRITE,
             _keys(address),
-            *(self._ttl, write.id, write.key, write.digest),
+            *(self._ttl, address_text(address), write.id, write.key, write.digest),
             *(write.turn_id, write.expect_version, write.rewind_to, write.turns, write.tokens),
             *_counted_pairs(write.expect_fields),
             *_counted_pairs(write.fields),
@@ -52,6 +52,7 @@ class RedisBackend:
             stored_at, _, body = stamped.partition(b":")
             entries.append(StoredEntry(version, int(stored_at), body))
         return Page(
+            address=parse_address(head["address"]),
             incarnation=head["incarnation"].decode(),
             version=int(head["version"]),
             created_at=int(head["created"]),

@@ -16,6 +16,7 @@ conversations = Table(
     "ctxwire_conversations",
     metadata,
     Column("key", Text, primary_key=True),
+    Column("address", Text, nullable=False),
     Column("incarnation", Text, nullable=False),
     Column("version", BigInteger, nullable=False),
     Column("created_at", BigInteger, nullable=False),

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, select
 
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Clock, LeaseAction, Page, Read, Receipt, StoredEntry, Write, refusal
-from ctxwire.storage.naming import conversation_key
+from ctxwire.storage.naming import address_text, conversation_key, parse_address
 from ctxwire.storage.schema import artifacts, conversations, entries, fields, lapsing, writes
 from ctxwire.storage.sqlite import Sqlite
 
@@ -25,7 +25,7 @@ class SqlBackend:
         self._clock = clock or time.time
 
     async def write(self, address: Address, write: Write) -> Receipt:
-        return await self._transact(lambda step: step.write(conversation_key(address), write))
+        return await self._transact(lambda step: step.write(address, write))
 
     async def read(self, address: Address, read: Read) -> Page | None:
         return await self._transact(lambda step: step.read(conversation_key(address), read))
@@ -57,8 +57,9 @@ class _Step:
         self._now = now
         self._renewed_until = now + ttl
 
-    def write(self, key: str, write: Write) -> Receipt:
-        head = self._head(key) or self._create(key, write.id)
+    def write(self, address: Address, write: Write) -> Receipt:
+        key = conversation_key(address)
+        head = self._head(key) or self._create(key, address, write.id)
         version = head["version"]
 
         earlier = self._execute(select(writes).filter_by(conversation=key, key=write.key)).first()
@@ -151,14 +152,16 @@ class _Step:
         if row["expires_at"] <= self._now:
             self._execute(conversations.delete().filter_by(key=key))
             return None
-        return {name: value for name, value in row.items() if name != "key"}
+        # A service with a short ttl must not delete what another wants kept.
+        self._renewed_until = max(self._renewed_until, row["expires_at"])
+        return {name: row[name] for name in row if name != "key"} | {"address": parse_address(row["address"])}
 
-    def _create(self, key: str, incarnation: str) -> dict[str, Any]:
+    def _create(self, key: str, address: Address, incarnation: str) -> dict[str, Any]:
         expired = select(conversations.c.key).where(conversations.c.expires_at <= self._now)
         self._execute(conversations.delete().where(conversations.c.key.in_(expired.limit(_SWEPT_PER_CREATION))))
         times = {"created_at": self._now, "updated_at": self._now, "expires_at": self._renewed_until}
         head = {"incarnation": incarnation, "version": 0, "turns": 0, "tokens": 0, "rewinds": "", **times}
-        self._execute(conversations.insert(), {"key": key, **head})
+        self._execute(conversations.insert(), {"key": key, "address": address_text(address), **head})
         return head
 
     def _update(self, key: str, **values: object) -> None:

@@ -1,6 +1,7 @@
 """Runs transactions on an SQLite file that several processes may share."""
 
 import asyncio
+import os
 import sqlite3
 import time
 import weakref
@@ -36,8 +37,13 @@ class Sqlite:
         # One thread, bound to no event loop. SQLite has one writer at a time anyway.
         self._thread = _new_thread()
         self._ready = False
+        self._process: int | None = None
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
+        # The thread does not survive a fork, and an inherited connection can corrupt the file.
+        if self._process not in (None, os.getpid()):
+            raise InvalidConfig("This SQLite store was open when the process forked. Close it before the fork.")
+        self._process = os.getpid()
         try:
             async with asyncio.timeout(DEADLINE):
                 deadline = time.monotonic() + DEADLINE
@@ -53,6 +59,7 @@ class Sqlite:
         await asyncio.wrap_future(self._thread.submit(self._disconnect))
         ended, self._thread = self._thread, _new_thread()
         ended.shutdown()
+        self._process = None
 
     def _disconnect(self) -> None:
         self._engine.dispose()

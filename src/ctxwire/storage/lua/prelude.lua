@@ -40,7 +40,9 @@ local function current_version()
 end
 
 -- One absolute time for all parts, so that none outlives the others.
+-- Never an earlier one: a service with a short ttl must not delete what another wants kept.
 local function renew(ttl)
+  ttl = math.max(ttl, (tonumber(redis.call('HGET', HEAD, 'expires')) or 0) - now)
   redis.call('HSET', HEAD, 'expires', whole(now + ttl))
   for part = 1, 5 do
     redis.call('PEXPIREAT', KEYS[part], whole(server_now + ttl))

@@ -1,6 +1,6 @@
 #!lua
 -- Redis does not roll back, so every check comes before the first change. Returns {outcome, version, write id}.
-local ttl, write_id, key, digest = tonumber(take()), take(), take(), take()
+local ttl, address, write_id, key, digest = tonumber(take()), take(), take(), take(), take()
 local turn_id, expect_version, rewind_to = take(), tonumber(take()), tonumber(take())
 local turns, tokens = take(), take()
 
@@ -23,7 +23,7 @@ end
 
 local stamp = whole(now)
 if version == 0 then
-  redis.call('HSET', HEAD, 'incarnation', write_id, 'created', stamp, 'rewinds', '')
+  redis.call('HSET', HEAD, 'address', address, 'incarnation', write_id, 'created', stamp, 'rewinds', '')
 end
 if rewind_to then
   local range = whole(rewind_to) .. '-' .. whole(version + 1) .. ','

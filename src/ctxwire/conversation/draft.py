@@ -1,0 +1,91 @@
+"""Joins the chunks of a streamed answer into one message."""
+
+from typing import Any
+
+from ctxwire.errors import InvalidInput
+from ctxwire.model.messages import ChatMessage, MessageLike, as_dict
+from ctxwire.model.values import check_text, from_json, to_json
+
+# Some providers repeat these in every chunk. All other strings arrive in pieces.
+_SENT_WHOLE = frozenset({"role", "id", "type", "name"})
+
+
+class Draft:
+    def __init__(self) -> None:
+        self._fields: dict[str, Any] = {}
+        self._calls: list[dict[str, Any]] = []
+        self._calls_by_index: dict[int | None, dict[str, Any]] = {}
+        self._metadata: dict[str, Any] = {}
+        self._expects_finish_reason = False
+
+    def add(self, chunk: str | MessageLike) -> None:
+        if isinstance(chunk, str):
+            check_text("A chunk", chunk)
+            self._add_delta({"content": chunk})
+            return
+
+        given = from_json(to_json(as_dict("A chunk that is not text", chunk)))
+        choices = given.get("choices") or ()
+        if not given.keys() & {"choices", "usage"} or not all(isinstance(choice, dict) for choice in choices):
+            raise InvalidInput("A chunk must be text, or a chat completion chunk with choices.")
+        if any(choice.get("message") and "delta" not in choice for choice in choices):
+            raise InvalidInput("This is a whole completion, not a chunk. Pass its message to append().")
+        self._expects_finish_reason = True
+        if given.get("usage"):
+            self._metadata["usage"] = given["usage"]
+        for choice in choices:
+            if not choice.get("index"):
+                self._add_delta(choice.get("delta") or {})
+                if choice.get("finish_reason"):
+                    self._metadata["finish_reason"] = choice["finish_reason"]
+
+    def finish(self, *, broke_off: bool) -> tuple[ChatMessage, dict[str, Any]] | None:
+        """The message and what the stream said of it, or None if no answer arrived."""
+        reason = self._metadata.get("finish_reason")
+        if not reason and not self._calls and not any(self._fields[name] for name in self._fields.keys() - {"role"}):
+            return None
+        # An SDK raises nothing when a stream just ends. The missing finish reason is the only sign.
+        if broke_off or (self._expects_finish_reason and not reason) or (self._calls and reason == "length"):
+            self._metadata["incomplete"] = True
+        message = {"role": "assistant", "content": None if self._calls else "", **self._fields}
+        if self._calls:
+            message["tool_calls"] = self._calls
+        return message, self._metadata
+
+    def _add_delta(self, delta: dict[str, Any]) -> None:
+        for piece in delta.pop("tool_calls", None) or ():
+            _merge(self._call_for(piece.pop("index", None), piece.get("id")), piece)
+        contents = self._fields.get("content"), delta.get("content")
+        if any(isinstance(content, list) for content in contents):
+            self._fields["content"], delta["content"] = _joined_parts(*contents), None
+        _merge(self._fields, delta)
+
+    def _call_for(self, index: int | None, call_id: str | None) -> dict[str, Any]:
+        call = self._calls_by_index.get(index)
+        # Where calls have no index, or all the same one, only a new id shows that the next has begun.
+        if call is None or (call_id and call["id"] not in ("", call_id)):
+            call = self._calls_by_index[index] = {"id": ""}
+            self._calls.append(call)
+        return call
+
+
+def _joined_parts(so_far: Any, piece: Any) -> list[Any]:
+    parts = so_far if isinstance(so_far, list) else [{"type": "text", "text": so_far}] if so_far else []
+    if isinstance(piece, list):
+        parts += piece
+    elif piece and parts and parts[-1].get("type") == "text":
+        parts[-1]["text"] += piece
+    elif piece:
+        parts.append({"type": "text", "text": piece})
+    return parts
+
+
+def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
+    for name, piece in delta.items():
+        so_far = whole.get(name)
+        if isinstance(piece, dict) and isinstance(so_far, dict):
+            _merge(so_far, piece)
+        elif isinstance(piece, str | list) and type(so_far) is type(piece) and name not in _SENT_WHOLE:
+            whole[name] += piece
+        elif piece is not None and (piece != "" or name not in whole):
+            whole[name] = piece
