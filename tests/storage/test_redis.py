@@ -130,3 +130,9 @@ async def test_connections_close_with_their_loop_or_their_store(redis_url, raw_r
     assert not await none_is_open()
     await store.close()
     await eventually(none_is_open)
+
+
+async def test_the_head_names_its_owner(store, raw_redis):
+    await store.conversation("c1", user_id="alice", tenant_id="acme", app_id="shop").append(user("a"))
+    stored = raw_redis.hget(*raw_redis.keys("*:head"), "address")
+    assert json.loads(stored) == ["acme", "alice", "shop", None, "c1"]

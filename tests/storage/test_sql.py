@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sqlite3
 import subprocess
 import sys
@@ -81,3 +82,9 @@ for _ in range(2):
     while_open, once_closed = done.stdout.splitlines()
     assert "Close it before the fork" in while_open
     assert once_closed == "{'a': 1}"
+
+
+async def test_the_head_names_its_owner(store, database):
+    await store.conversation("c1", user_id="alice", tenant_id="acme", app_id="shop").append(user("a"))
+    [stored] = database.execute("SELECT address FROM ctxwire_conversations").fetchone()
+    assert json.loads(stored) == ["acme", "alice", "shop", None, "c1"]

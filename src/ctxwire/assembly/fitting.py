@@ -37,7 +37,8 @@ class Fitter:
         return Unit(items)
 
     def _least(self, item: Item) -> int:
-        return min(self._least_by_content(item), self._least_by_content(self._abridged(item)))
+        least, abridged = self._least_by_content(item), self._abridged(item)
+        return least if abridged is item else min(least, self._least_by_content(abridged))
 
     def _abridged(self, item: Item) -> Item:
         body = abridge(item.body)

@@ -168,7 +168,7 @@ class Conversation:
 
     async def header(self) -> Header:
         """Raises ConversationNotFound until the first write."""
-        return fields.to_header(self._existing(await self._log.head(fields=None)))
+        return fields.to_header(self._log, self._existing(await self._log.head(fields=None)))
 
     async def version(self) -> int:
         """The version of the newest entry, and 0 until the first write."""

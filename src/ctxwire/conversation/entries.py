@@ -39,15 +39,13 @@ class Change:
     def add_messages(self, messages: list[ChatMessage], **details: object) -> None:
         for message, tokens in zip(messages, TokenCounter().messages(messages), strict=True):
             entry = {"kind": "message", "message": message, "tokens": tokens, **details}
-            content = message.get("content")
-            if message["role"] == "tool" and len(to_json(content)) >= ARTIFACT_FROM_BYTES:
+            if message["role"] == "tool" and len(content := encode(message["content"])) >= ARTIFACT_FROM_BYTES:
                 entry |= {"message": {**message, "content": None}, "artifact": self.add_artifact(content)}
             self.entries.append(entry)
             self.turns += message["role"] == "user"
             self.tokens += tokens
 
-    def add_artifact(self, content: object) -> str:
-        encoded = encode(content)
+    def add_artifact(self, encoded: bytes) -> str:
         artifact_id = base64.b32encode(hashlib.sha256(encoded).digest()[:15]).decode().lower()
         self.artifacts[artifact_id] = pack(encoded)
         return artifact_id

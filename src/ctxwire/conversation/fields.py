@@ -43,7 +43,7 @@ async def set_documents(log: Log, documents: Mapping[str, Document | None]) -> l
 
     def describe(name: str, _old: object, change: Change) -> object:
         document = documents[name.removeprefix(DOCUMENT)]
-        return document and {"artifact": change.add_artifact(document.text), "metadata": document.metadata}
+        return document and {"artifact": change.add_artifact(encode(document.text)), "metadata": document.metadata}
 
     _, changed = await _update_fields(log, [field_name(DOCUMENT, name) for name in documents], describe)
     return [name.removeprefix(DOCUMENT) for name in changed]
@@ -66,8 +66,8 @@ def value_of(head: Page | None, name: str) -> Any:
     return unpack(head.fields[name]) if head and name in head.fields else None
 
 
-def to_header(head: Page) -> Header:
-    tenant_id, user_id, app_id, scenario_id, conversation_id = head.address
+def to_header(log: Log, head: Page) -> Header:
+    tenant_id, user_id, app_id, scenario_id, conversation_id = log.address
     settings = value_of(head, SETTINGS)
     return Header(
         conversation_id=conversation_id,

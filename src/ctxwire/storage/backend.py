@@ -67,7 +67,6 @@ class StoredEntry(NamedTuple):
 class Page:
     """What a Read asked for, all as of one version. Entries are oldest first."""
 
-    address: Address
     incarnation: str
     version: int
     created_at: int

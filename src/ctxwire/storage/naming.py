@@ -25,10 +25,6 @@ def address_text(address: Address) -> str:
     return json.dumps(address)
 
 
-def parse_address(text: str | bytes) -> Address:
-    return Address(*json.loads(text))
-
-
 def redis_key(key: str) -> str:
     """The hash tag keeps the parts of one conversation in one Cluster slot."""
     return f"ctxwire:{FORMAT_VERSION}:{{{zlib.crc32(key.encode()) % BUCKETS}}}:{key}"

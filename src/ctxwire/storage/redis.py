@@ -5,7 +5,7 @@ from typing import Any
 
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Clock, LeaseAction, Page, Read, Receipt, StoredEntry, Write, refusal
-from ctxwire.storage.naming import address_text, conversation_key, parse_address, redis_key
+from ctxwire.storage.naming import address_text, conversation_key, redis_key
 from ctxwire.storage.redis_client import Argument, RedisClient, Script
 
 _WRITE, _READ, _LEASE, _SWAP = map(Script, ("write", "read", "lease", "swap"))
@@ -52,7 +52,6 @@ class RedisBackend:
             stored_at, _, body = stamped.partition(b":")
             entries.append(StoredEntry(version, int(stored_at), body))
         return Page(
-            address=parse_address(head["address"]),
             incarnation=head["incarnation"].decode(),
             version=int(head["version"]),
             created_at=int(head["created"]),

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, select
 
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Clock, LeaseAction, Page, Read, Receipt, StoredEntry, Write, refusal
-from ctxwire.storage.naming import address_text, conversation_key, parse_address
+from ctxwire.storage.naming import address_text, conversation_key
 from ctxwire.storage.schema import artifacts, conversations, entries, fields, lapsing, writes
 from ctxwire.storage.sqlite import Sqlite
 
@@ -154,7 +154,7 @@ class _Step:
             return None
         # A service with a short ttl must not delete what another wants kept.
         self._renewed_until = max(self._renewed_until, row["expires_at"])
-        return {name: row[name] for name in row if name != "key"} | {"address": parse_address(row["address"])}
+        return {name: value for name, value in row.items() if name not in ("key", "address")}
 
     def _create(self, key: str, address: Address, incarnation: str) -> dict[str, Any]:
         expired = select(conversations.c.key).where(conversations.c.expires_at <= self._now)
