@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from starlette.middleware.opentelemetry import OpenTelemetryMiddleware
 from starlette.responses import JSONResponse
 
-from ctxwire import GatewayMiddleware, current_token, propagate
+from ctxwire import GatewayMiddleware, current_token, propagate, use_token
 from ctxwire.testing import signed_headers
 from tests.support.apps import identify, request, service
 from tests.support.servers import serve
@@ -111,3 +111,16 @@ async def test_a_clients_x_trace_id_does_not_split_the_servers_trace(keyring, gl
     response = await request(app, {"x-user": "alice", "x-conversation-id": "c", "x-trace-id": "a" * 32})
     traces = {f"{span.context.trace_id:032x}" for span in exporter.get_finished_spans()}
     assert traces == {response.json()["headers"]["x-trace-id"]}
+
+
+@pytest.mark.parametrize(("library", "instrumentor"), LIBRARIES)
+def test_a_sync_client_is_in_the_same_trace(keyring, global_provider, exporter, library, instrumentor):
+    with serve(service(keyring=keyring)) as url, propagate(library.Client(), allow=[url]) as client:
+        instrumentor.instrument_client(client)
+        with global_provider.get_tracer("job").start_as_current_span("job"):
+            token = keyring.mint("c", user_id="alice")
+            with use_token(token):
+                assert client.get(url).json()["user"] == "alice"
+    spans = sorted(exporter.get_finished_spans(), key=lambda span: span.start_time)
+    assert [span.kind.name for span in spans] == ["INTERNAL", "CLIENT", "SERVER"]
+    assert {f"{span.context.trace_id:032x}" for span in spans} == {token.trace_id}
