@@ -18,11 +18,16 @@ class Layout:
     slots: list[Item | Written] = field(default_factory=list)
     # By version, of the messages that are in it, and of those that were dropped for a reason of their own.
     reasons: dict[int, Reason] = field(default_factory=dict)
-    compressed: list[int] = field(default_factory=list)
+    # By version, as they were sent.
+    shortened: dict[int, Item] = field(default_factory=dict)
     summary: Summary | None = None
     documents: list[str] = field(default_factory=list)
     omitted_documents: list[str] = field(default_factory=list)
     ended: list[Entity] = field(default_factory=list)
+
+    @property
+    def compressed(self) -> list[int]:
+        return sorted(self.shortened)
 
     def tokens(self, counter: TokenCounter) -> dict[str, int]:
         """By part. They add up to the cost of the prompt."""

@@ -162,8 +162,7 @@ class Trimming:
         for units, why in ((retrieval.units, retrieval.reasons), (sent, reasons)):
             for place, unit in units.items():
                 layout.reasons |= dict.fromkeys(unit.versions, why[place])
-                layout.compressed += [item.source.version for item in unit.items if item.compressed and item.source]
-        layout.compressed = sorted(set(layout.compressed))
+                layout.shortened |= {one.source.version: one for one in unit.items if one.compressed and one.source}
         layout.documents = list(retrieval.documents)
         layout.omitted_documents = [one.id for one in job.documents if one.id not in retrieval.documents]
         superseded = sum(reason == "superseded" for reason in history.unusable.values())

@@ -47,11 +47,13 @@ async def record(log: Log, present: Present, request: Request, layout: Layout, p
         written = {
             "format": FORMAT,
             "snapshot": _describe(prompt.snapshot),
+            "service": site.service,
             "tip": present.view.entries[prompt.snapshot.version].id,
             "lapsed_before": present.moment.lapsed_before,
             "redacted": is_redacted,
             "request": writer.request(request),
             "messages": list(writer.slots(layout)),
+            "shortened": writer.shortened(layout),
         }
         return {**writer.texts, f"p{prompt.snapshot.id}": pack(to_json(written, checked=False))}
 
@@ -99,6 +101,10 @@ class _Writer:
         if run:
             yield run
 
+    def shortened(self, layout: Layout) -> list[object]:
+        """A long text is among the messages too, and so takes no more room."""
+        return [[version, item.tokens, self._text(text_of(item.body))] for version, item in layout.shortened.items()]
+
     def _message(self, body: ChatMessage) -> Record:
         content = body.get("content")
         text = {"content": self._text(content)} if isinstance(content, str) else {}
@@ -138,6 +144,7 @@ def texts_in(recorded: Record) -> list[str]:
     request, slots = recorded["request"], [slot for slot in recorded["messages"] if isinstance(slot, dict)]
     values = [request["query"], request["system"], request["tools"], *(text for _, text, _ in request["documents"])]
     values += [value for slot in slots for value in slot.get("pieces") or slot.values()]
+    values += [text for _, _, text in recorded["shortened"]]
     return sorted({value[0] for value in values if isinstance(value, list)})
 
 

@@ -21,7 +21,7 @@ from ctxwire.storage.codec import unpack
 
 
 async def snapshots(log: Log) -> list[Snapshot]:
-    return list(map(recording.snapshot_in, await _records(log))) if await log.head() else []
+    return list(map(recording.snapshot_in, await records(log))) if await log.head() else []
 
 
 @of_one_history
@@ -36,16 +36,11 @@ async def replay(
         raise InvalidInput(f"replay() takes a snapshot's id, a request's id or a version, not {type(which).__name__}.")
     await log.existing_head()
     known_as = ("id", "request_id", "version")
-    found = [one for one in await _records(log) if which is None or which in map(one["snapshot"].get, known_as)]
+    found = [one for one in await records(log) if which is None or which in map(one["snapshot"].get, known_as)]
     if not found:
         return None
     recorded, snapshot = found[-1], recording.snapshot_in(found[-1])
-    names = recording.texts_in(recorded)
-    texts = (
-        {name: unpack(text) for name, text in (await log.site.backend.kept(log.name, names)).items()} if names else {}
-    )
-    if len(texts) < len(names):
-        # Newer prompts have pushed it out meanwhile.
+    if (texts := await texts_of(log, recorded)) is None:
         return None
 
     if (opened := await open_view(log)) is None:
@@ -75,11 +70,19 @@ async def replay(
     return prompt
 
 
-async def _records(log: Log) -> list[Record]:
-    records = list(map(unpack, (await log.site.backend.kept(log.name, None)).values()))
-    if any(one["format"] != recording.FORMAT for one in records):
+async def records(log: Log) -> list[Record]:
+    """Oldest first."""
+    found = list(map(unpack, (await log.site.backend.kept(log.name, None)).values()))
+    if any(one["format"] != recording.FORMAT for one in found):
         raise StoreUnavailable("A newer ctxwire has recorded this conversation's prompts. Upgrade ctxwire.")
-    return records
+    return found
+
+
+async def texts_of(log: Log, recorded: Record) -> dict[str, Any] | None:
+    """None if newer prompts have pushed the record out meanwhile."""
+    names = recording.texts_in(recorded)
+    kept = await log.site.backend.kept(log.name, names) if names else {}
+    return {name: unpack(text) for name, text in kept.items()} if len(kept) == len(names) else None
 
 
 def _request(
