@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from ctxwire.assembly.importance import check_weights
@@ -54,8 +54,8 @@ class Plans:
         if not any(plan.weight for plan in self._plans.values()):
             raise InvalidConfig("At least one of the policies needs a weight above 0.")
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._plans
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._plans)
 
     def choose(self, given: str | Policy | Plan | None, conversation: str) -> tuple[str, Plan]:
         """The one that is given or named, or else the one that the conversation is assigned to."""

@@ -1,5 +1,6 @@
 """The `ctxwire` command."""
 
+import os
 import secrets
 import sys
 from enum import StrEnum
@@ -10,13 +11,16 @@ import typer
 
 from ctxwire.cli import serving, storage
 from ctxwire.cli.compress import compress_file
+from ctxwire.cli.inspect import inspect
+from ctxwire.cli.replay import replay
+from ctxwire.cli.show import show
 from ctxwire.errors import CtxwireError
+from ctxwire.inspector.visible import one_line
 from ctxwire.propagation.keys import generate_keys
 
 app = typer.Typer(
     help="Share one LLM conversation among the services behind an API gateway.",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
 
@@ -80,12 +84,27 @@ def gateway(
 
 
 app.command("compress")(compress_file)
+for command in show, replay, inspect:
+    app.command()(command)
 app.add_typer(serving.commands)
 app.add_typer(storage.commands)
 
 
 def main() -> None:
     try:
-        app(prog_name="ctxwire")
-    except (CtxwireError, OSError) as error:
-        sys.exit(f"ctxwire: {error}")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="ctxwire", standalone_mode=False))
+    except Exception as error:
+        if os.environ.get("CTXWIRE_DEBUG"):
+            raise
+        typer.echo(f"ctxwire: {one_line(_advice(error))}", err=True)
+        sys.exit(getattr(error, "exit_code", 1))
+
+
+def _advice(error: Exception) -> str:
+    if isinstance(error, CtxwireError | OSError):
+        return str(error)
+    # By its methods: typer has raised Click's classes, and now raises its own.
+    if format_message := getattr(error, "format_message", None):
+        command = getattr(getattr(error, "ctx", None), "command_path", "ctxwire")
+        return f"{format_message().rstrip('.')}. See `{command} --help`."
+    return f"Unexpected {error!r}. Set CTXWIRE_DEBUG=1 for the traceback, and report it."

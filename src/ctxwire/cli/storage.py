@@ -2,33 +2,24 @@
 
 import asyncio
 import logging
-import pkgutil
-import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
+from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, load_object, refuse_unused, until_signalled, with_store
+from ctxwire.cli.terminal import count_of, progress
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig, InvalidInput
+from ctxwire.inspector.visible import visible
 from ctxwire.model.identity import DEFAULT_TENANT
 from ctxwire.redaction.redactor import Redactor
-from ctxwire.storage.opening import is_sqlite, open_database
-
-T = TypeVar("T")
 
 commands = typer.Typer()
-
-# From the environment too, since a password on the command line shows in the list of processes.
-StoreUrl = Annotated[str, typer.Option("--store", metavar="URL", envvar="CTXWIRE_STORE", help="Redis or SQLite.")]
-ArchiveUrl = Annotated[
-    str | None, typer.Option("--archive", metavar="URL", envvar="CTXWIRE_ARCHIVE", help="The archive behind Redis.")
-]
-Replicas = Annotated[int, typer.Option(min=0, metavar="N", help="The replicas that a write waits for.")]
 
 
 @commands.command("archive")
@@ -50,13 +41,16 @@ def run_archiver(
     async def work(opened: Store) -> None:
         [tiers] = opened._tiers
         if once:
-            await tiers.adopt()
-            typer.echo(f"All is archived. Deleted {_conversations(await opened.sweep(review=review))} past retention.")
+            with progress("Archiving", 2) as advance:
+                await tiers.adopt()
+                advance(1)
+                deleted = await opened.sweep(review=review)
+            typer.echo(f"All is archived. Deleted {_conversations(deleted)} past retention.")
             return
         await until_signalled(tiers.archiver.run(first=[tiers.adopt, partial(tiers.sweep, review=review)]), "Archiving")
         await opened.flush()
 
-    _with_store(store, archive, work, retention=_read_rule(retention))
+    with_store(store, archive, work, retention=_read_rule(retention))
 
 
 @commands.command()
@@ -77,13 +71,13 @@ def erase(
         raise InvalidInput("Pass either --conversation ID, with its --app and --scenario, or --all.")
 
     async def work(opened: Store) -> int:
-        await _refuse_unused(store, archive)
+        await refuse_unused(store, archive)
         if conversation is None:
             return await opened.erase_user(user_id=user, tenant_id=tenant)
         one = opened.conversation(conversation, user_id=user, tenant_id=tenant, app_id=app, scenario_id=scenario)
         return await one.erase()
 
-    erased = _conversations(_with_store(store, archive, work, replicas=replicas))
+    erased = _conversations(with_store(store, archive, work, replicas=replicas))
     typer.echo(f"Erased {erased} from the store{' and the archive.' if archive else '. No archive was named.'}")
 
 
@@ -99,15 +93,17 @@ def export(
     """Print conversations as JSON Lines, one a line."""
 
     async def work(opened: Store) -> int:
-        await _refuse_unused(store, archive)
+        await refuse_unused(store, archive)
         count = 0
-        async for line in opened.export_lines(user_id=user, tenant_id=tenant, conversation_id=conversation):
-            sys.stdout.buffer.write(line.encode())
-            count += 1
+        with progress("Exporting", wanted=not sys.stdout.isatty()) as advance:
+            async for line in opened.export_lines(user_id=user, tenant_id=tenant, conversation_id=conversation):
+                sys.stdout.buffer.write(visible(line).encode() if sys.stdout.isatty() else line.encode())
+                count += 1
+                advance(1)
         sys.stdout.buffer.flush()
         return count
 
-    typer.echo(f"Exported {_conversations(_with_store(store, archive, work))}.", err=True)
+    typer.echo(f"Exported {_conversations(with_store(store, archive, work))}.", err=True)
 
 
 @commands.command("import")
@@ -121,9 +117,16 @@ def import_file(
 ) -> None:
     """Add the conversations of an export. Running it again adds only what is missing."""
     redactor = Redactor() if redact else None
+
+    def lines() -> Generator[str]:
+        with file.open(encoding="utf-8-sig") as text, progress("Importing bytes", file.stat().st_size) as advance:
+            for line in text:
+                yield line
+                advance(len(line.encode()))
+
     try:
-        with file.open(encoding="utf-8-sig") as lines:
-            count = _with_store(store, archive, lambda opened: opened.import_lines(lines), redactor=redactor, ttl=ttl)
+        with closing(lines()) as read:
+            count = with_store(store, archive, lambda opened: opened.import_lines(read), redactor=redactor, ttl=ttl)
     except UnicodeDecodeError:
         raise InvalidInput(f"{file} is not UTF-8. Save it as UTF-8, and import it again.") from None
     typer.echo(f"Imported {_conversations(count)}.")
@@ -146,44 +149,11 @@ def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = 
         raise typer.Exit(1)
 
 
-async def until_signalled(work: Awaitable[None], doing: str) -> None:
-    running = asyncio.ensure_future(work)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(stop, running.cancel)
-    typer.echo(f"{doing}. Stop with Ctrl-C.", err=True)
-    with suppress(asyncio.CancelledError):
-        await running
-
-
-def _with_store(url: str, archive: str | None, work: Callable[[Store], Awaitable[T]], **options: Any) -> T:
-    async def run() -> T:
-        async with Store.from_url(url, archive=archive, archiver=False, **options) as store:
-            return await work(store)
-
-    return asyncio.run(run())
-
-
-async def _refuse_unused(url: str, archive: str | None) -> None:
-    """A mistyped name would become a new, empty database, and the command would seem to have worked."""
-    if named := url if is_sqlite(url) else archive:
-        database = open_database(named, timeout=4)
-        try:
-            if not await database.has_tables():
-                raise InvalidConfig(f"{database.title} has no ctxwire tables. Check its URL.")
-        finally:
-            await database.close()
-
-
 def _read_rule(text: str | None) -> object:
     if text is None or ":" not in text:
         return int(text) if text and text.isdecimal() else text
-    # As for `python -m`, so that the rule can be in the working folder.
-    sys.path.insert(0, "")
-    try:
-        return pkgutil.resolve_name(text)
-    except Exception as error:
-        raise InvalidConfig(f"Could not load the retention rule {text}: {error}.") from error
+    return load_object("retention rule", text)
 
 
 def _conversations(count: int) -> str:
-    return f"{count:,} conversation{'' if count == 1 else 's'}"
+    return count_of(count, "conversation")

@@ -13,7 +13,7 @@ from ctxwire.model.header import Header, Listing, Overview, Settings
 from ctxwire.model.identity import Address, Identity
 from ctxwire.model.limits import check_limit
 from ctxwire.model.values import check_count
-from ctxwire.storage.backend import Backend, Page, Scope
+from ctxwire.storage.backend import Backend, Found, Page, Scope
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.records import Head
 
@@ -42,14 +42,25 @@ async def list_conversations(
         raise InvalidInput("limit must be 1 or more.")
     check_limit("The page", limit, "conversations", _LONGEST_PAGE)
     since = 0 if changed_since is None else int(check_datetime("changed_since", changed_since).timestamp() * 1000)
-    before = None
-    if cursor is not None:
-        if not isinstance(cursor, str) or not (parts := _CURSOR.fullmatch(cursor)):
-            raise InvalidInput("cursor must be the .cursor of the page before.")
-        before = int(parts[1]), parts[2]
-    found = await backend.newest(scope, since, before, limit + 1)
-    items = [Overview(**_overview(parse_address(each.address), each.head, now)) for each in found[:limit]]
-    return Listing(items, "{}.{}".format(*found[limit - 1].place) if len(found) > limit else None)
+    found = await backend.newest(scope, since, check_cursor(cursor), limit + 1)
+    return Listing([to_overview(each, now) for each in found[:limit]], cursor_after(found, limit))
+
+
+def check_cursor(cursor: str | None) -> tuple[int, str] | None:
+    """The place that the page begins below."""
+    if cursor is None:
+        return None
+    if not isinstance(cursor, str) or not (parts := _CURSOR.fullmatch(cursor)):
+        raise InvalidInput("cursor must be the .cursor of the page before.")
+    return int(parts[1]), parts[2]
+
+
+def cursor_after(found: list[Found], limit: int) -> str | None:
+    return "{}.{}".format(*found[limit - 1].place) if len(found) > limit else None
+
+
+def to_overview(found: Found, now: int) -> Overview:
+    return Overview(**_overview(parse_address(found.address), found.head, now))
 
 
 def _overview(address: Address, head: Head, now: int) -> dict[str, Any]:

@@ -1,14 +1,11 @@
 """What the demo prints, and the tally of its checks."""
 
-import re
 from typing import Any
 
 from rich.console import Console
 
 from ctxwire.cli.demo.deployment import Deployment
-
-# A model or a recording could otherwise send the terminal escape sequences.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from ctxwire.inspector.visible import visible
 
 
 class Report:
@@ -21,7 +18,7 @@ class Report:
         return bool(self._outcomes) and all(self._outcomes)
 
     def print(self, text: str, style: str = "", end: str = "\n") -> None:
-        self.console.print(_CONTROL.sub("\ufffd", text), style=style, end=end)
+        self.console.print(visible(text), style=style, end=end)
 
     def introduce(self, deployment: Deployment, model: str | None) -> None:
         self.print(f"Store: {deployment.store_description}")

@@ -6,9 +6,11 @@ import shlex
 from typing import Any, NamedTuple
 
 from ctxwire.cli.demo.deployment import APPS, Deployment
+from ctxwire.cli.demo.inspecting import inspecting
 from ctxwire.cli.demo.processes import DemoFailed
 from ctxwire.cli.demo.report import Report
 from ctxwire.counting import TokenCounter
+from ctxwire.model.identity import Address
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.keys import generate_keys, parse_keys
 
@@ -42,6 +44,12 @@ class Story:
             scene()
 
     def chat(self) -> None:
+        with inspecting(self._deployment.store, Address("acme", "alice", None, None, self._conversation_id)) as url:
+            self._report.heading("See what the model was given, and why:")
+            self._report.print(f"  {url}")
+            self._take_messages()
+
+    def _take_messages(self) -> None:
         headers = self._deployment.headers("alice", self._conversation_id)
         options = [word for name, value in headers.items() for word in ("-H", f"{name}: {value}")]
         curl = ["curl", *options, "-d", '{"message": "Hello"}', f"{self._deployment.urls['gateway']}/chat"]

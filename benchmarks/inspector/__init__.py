@@ -1,0 +1,1 @@
+"""How long the inspector takes to open a long conversation, beside a short one."""

@@ -1,0 +1,49 @@
+"""Finds the conversation that a command's options describe."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from ctxwire.cli.terminal import progress
+from ctxwire.conversation.log import Log
+from ctxwire.conversation.store import Store
+from ctxwire.errors import ConversationNotFound, InvalidInput
+from ctxwire.inspector.finding import Filter, log_of, matching
+from ctxwire.model.identity import DEFAULT_TENANT, Address
+from ctxwire.storage.naming import parse_address
+
+User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The owner. Without it, all are searched.")]
+Tenant = Annotated[str | None, typer.Option("--tenant", metavar="ID")]
+App = Annotated[str | None, typer.Option("--app", metavar="ID")]
+Scenario = Annotated[str | None, typer.Option("--scenario", metavar="ID")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_OPTIONS = ("--tenant", "--user", "--app", "--scenario")
+
+
+async def candidates(store: Store, wanted: Filter) -> list[Address]:
+    """The last changed first."""
+    with progress("Searching"):
+        found = sorted([one async for one in matching(store, wanted)], key=lambda one: one.place, reverse=True)
+    return [parse_address(one.address) for one in found]
+
+
+async def locate(store: Store, wanted: Filter) -> Log:
+    tenant, user, app, scenario, conversation = wanted
+    if user and conversation:
+        log = log_of(store, Address(tenant or DEFAULT_TENANT, user, app, scenario, conversation))
+        if await log.head():
+            return log
+    found = await candidates(store, wanted)
+    if not found:
+        raise ConversationNotFound(
+            f"No conversation {conversation} matches. `ctxwire show` lists them; an old one needs --archive."
+        )
+    if len(found) > 1:
+        raise InvalidInput(f"{len(found):,} conversations have this id. Choose one, as in {options_for(found[0])}")
+    return log_of(store, found[0])
+
+
+def options_for(address: Address) -> str:
+    return shlex.join(word for option, part in zip(_OPTIONS, address, strict=False) if part for word in (option, part))

@@ -1,0 +1,83 @@
+"""The options that name a store or a conversation, and how a command opens those."""
+
+import asyncio
+import pkgutil
+import re
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from ctxwire.conversation.store import Store
+from ctxwire.errors import InvalidConfig
+from ctxwire.storage.opening import is_sqlite, open_database
+
+T = TypeVar("T")
+
+# From the environment too, since a password on the command line shows in the list of processes.
+StoreUrl = Annotated[str, typer.Option("--store", metavar="URL", envvar="CTXWIRE_STORE", help="Redis or SQLite.")]
+StoreOrObject = Annotated[
+    str,
+    typer.Option(
+        "--store", metavar="URL", envvar="CTXWIRE_STORE", help="Redis, SQLite, or your own Store as module:name."
+    ),
+]
+ArchiveUrl = Annotated[
+    str | None, typer.Option("--archive", metavar="URL", envvar="CTXWIRE_ARCHIVE", help="The archive behind Redis.")
+]
+Replicas = Annotated[int, typer.Option(min=0, metavar="N", help="The replicas that a write waits for.")]
+
+
+def with_store(url: str, archive: str | None, work: Callable[[Store], Awaitable[T]], **options: Any) -> T:
+    return working_on(Store.from_url(url, archive=archive, archiver=False, **options), work)
+
+
+def working_on(store: Store, work: Callable[[Store], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with store:
+            return await work(store)
+
+    return asyncio.run(run())
+
+
+def open_for_looking(url: str, archive: str | None) -> Store:
+    """The application's own Store brings its policies, compressors and routed tenants."""
+    if not re.fullmatch(r"[\w.]+:[^\W\d][\w.]*", url):
+        store = Store.from_url(url, archive=archive, archiver=False)
+        asyncio.run(refuse_unused(url, archive))
+        return store
+    if not isinstance(own := load_object("store", url), Store):
+        raise InvalidConfig(f"{url} is no Store. Name one that Store.from_url() made, or give a URL.")
+    return own
+
+
+async def refuse_unused(url: str, archive: str | None) -> None:
+    """A mistyped name would become a new, empty database, and the command would seem to have worked."""
+    if named := url if is_sqlite(url) else archive:
+        database = open_database(named, timeout=4)
+        try:
+            if not await database.has_tables():
+                raise InvalidConfig(f"{database.title} has no ctxwire tables. Check its URL.")
+        finally:
+            await database.close()
+
+
+def load_object(what: str, name: str) -> object:
+    # As for `python -m`, so that it can be in the working folder.
+    sys.path.insert(0, "")
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise InvalidConfig(f"Could not load the {what} {name}: {error}.") from error
+
+
+async def until_signalled(work: Awaitable[None], doing: str) -> None:
+    running = asyncio.ensure_future(work)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(stop, running.cancel)
+    typer.echo(f"{doing}. Stop with Ctrl-C.", err=True)
+    with suppress(asyncio.CancelledError):
+        await running

@@ -1,0 +1,169 @@
+"""`ctxwire replay`."""
+
+import difflib
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from ctxwire.assembly.prompt import Prompt
+from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, candidates, locate
+from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
+from ctxwire.cli.terminal import count_of, progress, say, say_block, say_json
+from ctxwire.conversation import replaying
+from ctxwire.conversation.history import of_one_history
+from ctxwire.conversation.log import Log
+from ctxwire.conversation.store import Store
+from ctxwire.errors import InvalidInput
+from ctxwire.inspector import comparing
+from ctxwire.inspector.calls import Call, calls_on_record, fate_for, tally
+from ctxwire.inspector.comparing import Difference, NotOnRecord
+from ctxwire.inspector.finding import Filter, log_of
+from ctxwire.inspector.rows import Rows, message_text
+from ctxwire.inspector.visible import one_line
+
+_COLOURS = {"kept": "blue", "recalled": "green", "summarised": "magenta", "dropped": "red"}
+
+
+class Asked(NamedTuple):
+    request: str | None
+    version: int | None
+    policy: str | None
+    budget: int | None
+
+
+class Replayed(NamedTuple):
+    prompt: Prompt
+    is_recorded: bool = True
+    other: Prompt | None = None
+    differences: tuple[Difference, ...] = ()
+
+
+def replay(
+    conversation: Annotated[str | None, typer.Argument(help="Its id. With --request it may be left out.")] = None,
+    *,
+    store: StoreOrObject,
+    archive: ArchiveUrl = None,
+    request: Annotated[str | None, typer.Option(metavar="ID", help="A request's id, or a snapshot's.")] = None,
+    version: Annotated[int | None, typer.Option(min=1, metavar="N", help="The version that it was made from.")] = None,
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="Show what this policy would change.")] = None,
+    budget: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show what this budget would change.")] = None,
+    user: User = None,
+    tenant: Tenant = None,
+    app: App = None,
+    scenario: Scenario = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a past prompt, by default the last, or how it differs under another policy or budget."""
+    if conversation is None and request is None:
+        raise InvalidInput("Name a conversation, or a request with --request ID.")
+    wanted, asked = Filter(tenant, user, app, scenario, conversation), Asked(request, version, policy, budget)
+    found = working_on(open_for_looking(store, archive), lambda opened: _replay(opened, wanted, asked))
+    if as_json:
+        say_json(_as_json(found))
+    elif found.other:
+        _print_change(found.prompt, found.other, found.differences)
+    else:
+        _print_prompt(found.prompt, "As it was sent" if found.is_recorded else "Not on record, so assembled now")
+
+
+@of_one_history
+async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
+    is_known = wanted.conversation_id and (wanted.user_id or not asked.request)
+    log = await (locate(store, wanted) if is_known else _that_served(store, wanted, asked.request))
+    rows = Rows(log, await log.existing_head())
+    calls = await calls_on_record(rows)
+    fitting = [call for call in calls if _is_asked_for(call, asked)]
+    if not fitting and asked.version and asked.budget and not asked.request:
+        policy = comparing.policy_named(log, asked.policy) if asked.policy else None
+        conversation = store._looking_at(log.address)
+        return Replayed(await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version), False)
+    if not fitting:
+        versions = ", ".join(str(version) for version in sorted({call.snapshot.version for call in calls}))
+        known = f"Those on record are of the versions {versions}" if calls else "The conversation has none"
+        raise NotOnRecord(f"No such prompt is on record. {known}; --version N --budget N assembles any version anew.")
+    if len(fitting) > 1 and (asked.request or asked.version):
+        others = ", ".join(call.snapshot.id for call in fitting[:-1])
+        typer.echo(
+            f"This is the last of {len(fitting)} such prompts. For another, pass --request with: {others}", err=True
+        )
+
+    prompt = await comparing.assemble_again(log, fitting[-1])
+    if asked.policy is None and asked.budget is None:
+        return Replayed(prompt)
+    other = await comparing.assemble_again(log, fitting[-1], asked.policy, asked.budget)
+    return Replayed(prompt, True, other, tuple(await comparing.differences([prompt.snapshot, other.snapshot], rows)))
+
+
+def _is_asked_for(call: Call, asked: Asked) -> bool:
+    snapshot = call.snapshot
+    return asked.request in (None, snapshot.request_id, snapshot.id) and asked.version in (None, snapshot.version)
+
+
+async def _that_served(store: Store, wanted: Filter, request: str | None) -> Log:
+    addresses = await candidates(store, wanted)
+    with progress("Searching conversations", len(addresses)) as advance:
+        for address in addresses:
+            log = log_of(store, address)
+            if any(request in (one.request_id, one.id) for one in await replaying.snapshots(log)):
+                return log
+            advance(1)
+    raise NotOnRecord(
+        f"None of {count_of(len(addresses), 'conversation')} has a prompt of the request {request} on record. "
+        "`ctxwire show ID` lists those of one; an old one needs --archive."
+    )
+
+
+def _as_json(found: Replayed) -> dict[str, Any]:
+    def described(prompt: Prompt) -> dict[str, Any]:
+        return {"messages": prompt.messages, "tokens": prompt.tokens, "snapshot": prompt.snapshot.to_dict()}
+
+    result = {**described(found.prompt), "recorded": found.is_recorded}
+    if found.other:
+        changes = [
+            {"version": row.version, "was": was.reason, "now": now.reason} for row, (was, now) in found.differences
+        ]
+        result |= {"other": described(found.other), "changes": changes}
+    return result
+
+
+def _print_figures(prompt: Prompt, title: str) -> None:
+    snapshot = prompt.snapshot
+    used = f"{sum(snapshot.tokens.values()):,} of {snapshot.budget:,} tokens"
+    say(
+        (title, "cyan"),
+        f": {snapshot.conversation_id} at version {snapshot.version:,}, policy {one_line(snapshot.policy)}",
+    )
+    say(f"  {used}: ", ", ".join(f"{part} {count:,}" for part, count in snapshot.tokens.items() if count))
+    say("  messages: ", ", ".join(f"{count:,} {outcome}" for outcome, count in tally(snapshot).items() if count))
+    for name, items in ("compressed versions", snapshot.compressed), ("omitted documents", snapshot.omitted_documents):
+        if items:
+            say(f"  {name}: ", one_line(", ".join(map(str, items))))
+
+
+def _print_prompt(prompt: Prompt, title: str) -> None:
+    _print_figures(prompt, title)
+    say()
+    for decision in prompt.snapshot.decisions:
+        fate = fate_for(decision.reason)
+        versions = f"{decision.first}-{decision.last}" if decision.count > 1 else str(decision.first)
+        say(f"{versions:>13}  ", (f"{fate.outcome:10}  ", _COLOURS[fate.outcome]), (fate.why, "bright_black"))
+    for message in prompt.messages:
+        say("\n", (message["role"], "cyan"))
+        say_block(message_text(message), 0)
+
+
+def _print_change(prompt: Prompt, other: Prompt, differences: tuple[Difference, ...]) -> None:
+    _print_figures(prompt, "As it was sent")
+    _print_figures(other, "Assembled again")
+    say()
+    for row, (was, now) in differences:
+        change = f"{was.reason:>10} → {now.reason:10}  ", _COLOURS[now.outcome]
+        say(f"{row.version:>6}  ", change, f"{row.label}: {one_line(row.text, 80)}")
+    lines = list(difflib.unified_diff(_lines(prompt), _lines(other), "as it was sent", "assembled again", lineterm=""))
+    say("" if lines else "The prompts are the same.")
+    for line in lines:
+        say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], "reset")))
+
+
+def _lines(prompt: Prompt) -> list[str]:
+    return [f"{one['role']:9} │ {line}" for one in prompt.messages for line in message_text(one).split("\n")]

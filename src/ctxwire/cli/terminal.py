@@ -1,0 +1,43 @@
+"""Output for people and for programs. Stored text never acts on the terminal."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ctxwire.inspector.visible import visible
+
+
+def say(*pieces: str | tuple[str, str]) -> None:
+    """One line, of texts that may each have a colour."""
+    styled = (visible(one) if isinstance(one, str) else typer.style(visible(one[0]), fg=one[1]) for one in pieces)
+    typer.echo("".join(styled).rstrip(" "))
+
+
+def say_block(text: str, indent: int) -> None:
+    """Behind a margin, so that none of its lines can pass for one of the program's."""
+    for line in visible(text).split("\n"):
+        say((f"{'':{indent}}│ ", "bright_black"), line)
+
+
+def say_json(value: object) -> None:
+    typer.echo(visible(json.dumps(value, indent=2, ensure_ascii=False)).encode())
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def progress(doing: str, total: int | None = None, *, wanted: bool = True) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, if that is a terminal. Yields the function that advances it."""
+    console = Console(stderr=True)
+    columns = TextColumn(doing), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not (wanted and console.is_terminal)
+    ) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda steps: bar.advance(task, steps)

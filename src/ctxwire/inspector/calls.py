@@ -1,0 +1,131 @@
+"""A model call as its recorded prompt shows it, and what became of each message there."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ctxwire.assembly.prompt import Decision, Reason, Snapshot
+from ctxwire.conversation import recording, replaying
+from ctxwire.conversation.log import Log
+from ctxwire.conversation.recording import Record
+from ctxwire.inspector.rows import Row, Rows
+
+OUTCOMES = ("kept", "recalled", "summarised", "dropped")
+# Of a long run of messages with one reason, so many entries are shown at each end.
+_SHOWN_AT_AN_END = 3
+
+
+class Fate(NamedTuple):
+    outcome: str
+    reason: str
+    why: str
+
+
+_FATES: dict[Reason, tuple[str, str]] = {
+    "system": ("kept", "System messages are always sent."),
+    "turn": ("kept", "Part of the newest turn, which the model was to answer."),
+    "window": ("kept", "Within the window of the newest messages."),
+    "pinned": ("recalled", "Before the window, but pinned with mark()."),
+    "referred": ("recalled", "Before the window, but the question names this result."),
+    "recalled": ("recalled", "Before the window, but the policy valued it for the question."),
+    "spare": ("recalled", "Before the window. It filled room that nothing else needed."),
+    "summarised": ("summarised", "Before the window and not recalled. Only the summary stood for it."),
+    "low value": ("dropped", "Before the window, in no summary, and not valued enough for the room that was left."),
+    "no room": ("dropped", "Part of the newest turn, which was too long to be sent whole."),
+    "superseded": ("dropped", "Another attempt at the same tool call replaced this result."),
+    "stray": ("dropped", "A result that answers no tool call, which a provider would refuse."),
+}
+_LATER = Fate("absent", "later", "Written after this call.")
+_REWOUND = Fate("absent", "rewound", "A rewind had hidden it before this call.")
+
+
+class Run(NamedTuple):
+    """Messages with one fate: the first of them, the last, and how many lie between."""
+
+    decision: Decision
+    fate: Fate
+    head: list[Row]
+    tail: list[Row]
+    skipped: int
+
+
+class Shortened(NamedTuple):
+    tokens: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    snapshot: Snapshot
+    record: Record
+
+    @property
+    def service(self) -> str:
+        return self.record["service"] or "unnamed"
+
+    async def shortened(self, log: Log, version: int) -> Shortened | None:
+        """A message as the model got it, if that was not whole."""
+        for at, tokens, text in self.record["shortened"]:
+            if at == version and (texts := await replaying.texts_of(log, self.record)) is not None:
+                return Shortened(tokens, recording.resolved(text, texts))
+        return None
+
+    async def query(self, log: Log) -> str | None:
+        """What steered recall, if that was not the newest user message."""
+        texts = await replaying.texts_of(log, self.record)
+        return None if texts is None else recording.resolved(self.record["request"]["query"], texts)
+
+
+async def calls_on_record(rows: Rows) -> list[Call]:
+    """Oldest first. Those of a history that was rolled back are left out: their versions mean other entries."""
+    calls = [Call(recording.snapshot_in(record), record) for record in await replaying.records(rows.log)]
+    tips = {version: row.id for version, row in (await rows.at(call.snapshot.version for call in calls)).items()}
+    return [call for call in calls if tips.get(call.snapshot.version) == call.record["tip"]]
+
+
+def with_calls(rows: Iterable[Row], calls: Iterable[Call]) -> list[Row | Call]:
+    """Each call follows the last entry that it could see."""
+    events: list[Row | Call] = [*rows, *calls]
+    return sorted(events, key=lambda one: one.version if isinstance(one, Row) else one.snapshot.version)
+
+
+def fate_for(reason: Reason) -> Fate:
+    outcome, why = _FATES[reason]
+    return Fate(outcome, reason, why)
+
+
+def fate_of(row: Row, snapshot: Snapshot, rows: Rows) -> Fate | None:
+    """None for an entry that is no message."""
+    if not row.is_message:
+        return None
+    if row.version > snapshot.version:
+        return _LATER
+    decision = (
+        None if row.is_rewound and rows.was_rewound(row.version, snapshot.version) else snapshot.decision(row.version)
+    )
+    return fate_for(decision.reason) if decision else _REWOUND
+
+
+def tally(snapshot: Snapshot) -> dict[str, int]:
+    """How many messages had each outcome."""
+    counts = Counter[str]()
+    for decision in snapshot.decisions:
+        counts[fate_for(decision.reason).outcome] += decision.count
+    return {outcome: counts[outcome] for outcome in OUTCOMES}
+
+
+async def runs_of(snapshot: Snapshot, rows: Rows) -> list[Run]:
+    def ends(decision: Decision) -> tuple[range, range]:
+        versions = range(decision.first, decision.last + 1)
+        if decision.count <= 2 * _SHOWN_AT_AN_END + 1 and len(versions) <= 100:
+            return versions, range(0)
+        return versions[:_SHOWN_AT_AN_END], versions[-_SHOWN_AT_AN_END:]
+
+    found = await rows.at(version for decision in snapshot.decisions for end in ends(decision) for version in end)
+    runs = []
+    for decision in snapshot.decisions:
+        fate = fate_for(decision.reason)
+        head, tail = ([found[at] for at in end if fate_of(found[at], snapshot, rows) == fate] for end in ends(decision))
+        runs.append(Run(decision, fate, head, tail, decision.count - len(head) - len(tail)))
+    return runs

@@ -1,0 +1,70 @@
+"""One call's prompt under other policies or another budget."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ctxwire.assembly.past import Policy
+from ctxwire.assembly.plans import Plan
+from ctxwire.assembly.policies import KeepRatio, WeightedScore, Window
+from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
+from ctxwire.assembly.recall import Recall
+from ctxwire.conversation import replaying
+from ctxwire.conversation.log import Log
+from ctxwire.errors import InvalidInput
+from ctxwire.inspector.calls import Call, Fate, fate_of
+from ctxwire.inspector.rows import Row, Rows
+
+# By the names that they have in snapshots.
+BUILT_IN: dict[str, Policy] = {type(one).__name__: one for one in (Recall(), Window(), KeepRatio(), WeightedScore())}
+
+
+class NotOnRecord(InvalidInput):
+    status = 404
+
+
+class Difference(NamedTuple):
+    row: Row
+    fates: list[Fate]
+
+
+def policy_names(log: Log) -> list[str]:
+    return list(dict.fromkeys([*log.site.plans, *BUILT_IN]))
+
+
+def policy_named(log: Log, name: str) -> str | Policy | Plan:
+    if name in log.site.plans:
+        return name
+    for known, policy in BUILT_IN.items():
+        if known.lower() == name.lower().replace("-", ""):
+            return policy
+    raise InvalidInput(
+        f"There is no policy {name!r} here. Choose one of {', '.join(policy_names(log))}, "
+        "or name the Store that has it, with --store module:name."
+    )
+
+
+async def assemble_again(log: Log, call: Call, policy: str | None = None, budget: int | None = None) -> Prompt:
+    """With neither a policy nor a budget, the prompt as it was. A budget that had a reserve keeps it."""
+    was = call.record["request"]["budget"]
+    changed = Budget(budget, was[1]) if budget is not None and isinstance(was, list) else budget
+    own = call.snapshot.policy
+    if policy is None and budget is not None and own not in policy_names(log):
+        raise InvalidInput(f"The prompt's policy, {own}, is its store's own. Name that with --store module:name.")
+    chosen = None if policy is None and budget is None else policy_named(log, policy or own)
+    if (prompt := await replaying.replay(log, call.snapshot.id, chosen, changed, None)) is None:
+        raise NotOnRecord("Newer prompts have just pushed this one off the record. Choose a later one.")
+    return prompt
+
+
+async def differences(snapshots: Sequence[Snapshot], rows: Rows) -> list[Difference]:
+    """The messages that some of these prompts have and others lack, oldest first."""
+    kept = [
+        {version for one in snapshot.decisions if one.kept for version in range(one.first, one.last + 1)}
+        for snapshot in snapshots
+    ]
+    found = []
+    for row in (await rows.at(set.union(*kept) - set.intersection(*kept))).values():
+        fates = [fate for snapshot in snapshots if (fate := fate_of(row, snapshot, rows))]
+        if len(set(fates)) > 1:
+            found.append(Difference(row, fates))
+    return found

@@ -1,0 +1,63 @@
+"""Finds conversations from as much as is known of them."""
+
+import heapq
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from ctxwire.conversation.listing import check_cursor, cursor_after, to_overview
+from ctxwire.conversation.log import Log
+from ctxwire.conversation.site import Site
+from ctxwire.conversation.store import Store
+from ctxwire.model.header import Listing, Overview
+from ctxwire.model.identity import Address
+from ctxwire.storage.backend import Found, Scope
+from ctxwire.storage.naming import parse_address
+
+
+class Filter(NamedTuple):
+    """An Address of which any part may be open."""
+
+    tenant_id: str | None = None
+    user_id: str | None = None
+    app_id: str | None = None
+    scenario_id: str | None = None
+    conversation_id: str | None = None
+
+    def admits(self, address: Address) -> bool:
+        return all(wanted in (None, part) for wanted, part in zip(self, address, strict=True))
+
+
+def address_of(overview: Overview) -> Address:
+    owner = overview.owner
+    return Address(owner.tenant_id, owner.user_id, owner.app_id, owner.scenario_id, overview.conversation_id)
+
+
+def log_of(store: Store, address: Address) -> Log:
+    """Its reads neither keep the conversation alive nor bring it back into Redis."""
+    return store._looking_at(address)._log
+
+
+async def newest(store: Store, wanted: Filter, limit: int, cursor: str | None = None) -> Listing:
+    """A page of those that match, the last changed first."""
+    before, scope = check_cursor(cursor), Scope(wanted.tenant_id, wanted.user_id)
+    if wanted == Filter(*scope) and (scope.tenant_id or not scope.user_id):
+        sites = _sites_for(store, scope.tenant_id)
+        found = [one for site in sites for one in await site.backend.newest(scope, 0, before, limit + 1)]
+    else:
+        # No index has these, so all of the scope is read.
+        found = [one async for one in matching(store, wanted) if before is None or one.place < before]
+    # Routed tenants can share a server, which then answers for each of them.
+    found = heapq.nlargest(limit + 1, {one.name: one for one in found}.values(), key=lambda one: one.place)
+    now = store._timing.now()
+    return Listing([to_overview(one, now) for one in found[:limit]], cursor_after(found, limit))
+
+
+async def matching(store: Store, wanted: Filter) -> AsyncIterator[Found]:
+    for site in _sites_for(store, wanted.tenant_id):
+        async for found in site.backend.scan(Scope(wanted.tenant_id, wanted.user_id)):
+            if wanted.admits(parse_address(found.address)):
+                yield found
+
+
+def _sites_for(store: Store, tenant_id: str | None) -> list[Site]:
+    return [store._site(tenant_id)] if tenant_id else list(store._sites.values())

@@ -1,0 +1,173 @@
+"""What each page reads. None of them writes to a conversation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ctxwire.conversation import replaying
+from ctxwire.conversation.listing import to_header
+from ctxwire.errors import BudgetTooSmall, InvalidInput
+from ctxwire.inspector import charts, comparing, finding
+from ctxwire.inspector.arms import arms_of
+from ctxwire.inspector.calls import Call, calls_on_record, fate_of, runs_of, with_calls
+from ctxwire.inspector.comparing import NotOnRecord
+from ctxwire.inspector.rendering import ADDRESS_PARAMETERS, link, render
+from ctxwire.inspector.rows import Row, Rows
+from ctxwire.model.identity import DEFAULT_TENANT, Address
+from ctxwire.model.messages import text_of
+
+_CONVERSATIONS_A_PAGE, _ENTRIES_A_PAGE, _CONVERSATIONS_SAMPLED, _POLICIES_COMPARED = 50, 100, 200, 5
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """The conversation that a request names."""
+
+    request: Request
+    rows: Rows
+    calls: list[Call]
+
+    @classmethod
+    async def of(cls, request: Request) -> Self:
+        tenant, user, app, scenario, conversation = _filter(request)
+        address = Address(tenant or DEFAULT_TENANT, user or "", app, scenario, conversation or "")
+        log = finding.log_of(request.app.state.store, address)
+        rows = Rows(log, await log.existing_head(fields=None))
+        return cls(request, rows, await calls_on_record(rows))
+
+    def call(self) -> Call:
+        wanted = self.request.query_params.get("call")
+        for one in self.calls:
+            if one.snapshot.id == wanted:
+                return one
+        raise NotOnRecord("That model call is not on record. Only a conversation's last prompts are.")
+
+    def render(self, template: str, values: Mapping[str, object]) -> Response:
+        address = self.rows.log.address
+        shared = {"address": address, "header": to_header(address, self.rows.page), "calls": self.calls}
+        return render(template, {**shared, **values})
+
+
+async def conversations(request: Request) -> Response:
+    wanted, cursor = _filter(request), request.query_params.get("cursor")
+    listing = await finding.newest(request.app.state.store, wanted, _CONVERSATIONS_A_PAGE, cursor)
+    items = [(finding.address_of(one), one) for one in listing.items]
+    return render("conversations.html", {"wanted": wanted, "items": items, "cursor": listing.cursor})
+
+
+async def timeline(request: Request) -> Response:
+    opened, search = await Opened.of(request), request.query_params.get("q", "")
+    before = min(_number(request, "before") or opened.rows.latest + 1, opened.rows.latest + 1)
+    rows = await opened.rows.last(_ENTRIES_A_PAGE, before, search)
+    chosen = opened.call() if request.query_params.get("call") else None
+    snapshots = [one.snapshot for one in opened.calls]
+
+    def is_shown(one: Call) -> bool:
+        return one.snapshot.request_id == search if search else 0 < before - one.snapshot.version <= len(rows)
+
+    values = {
+        "rows": rows,
+        "events": with_calls(rows, filter(is_shown, opened.calls)),
+        "call": chosen,
+        "fates": {row.version: fate_of(row, chosen.snapshot, opened.rows) for row in rows} if chosen else {},
+        "per_turn": charts.per_turn(rows),
+        "per_call": charts.per_call(snapshots, lambda one: link("/call", opened.rows.log.address, call=one.id)),
+        "search": search,
+        "before": before,
+        "page_size": _ENTRIES_A_PAGE,
+    }
+    return opened.render("timeline.html", values)
+
+
+async def call(request: Request) -> Response:
+    opened = await Opened.of(request)
+    chosen, rows = opened.call(), opened.rows
+    runs = await runs_of(chosen.snapshot, rows)
+    values = {
+        "call": chosen,
+        "runs": runs,
+        "question": next(
+            (row for run in runs if run.fate.reason == "turn" for row in run.head if row.label == "user"), None
+        ),
+        "prompt": await comparing.assemble_again(rows.log, chosen),
+        "query": await chosen.query(rows.log),
+        "answer": await _answer_to(chosen, rows),
+    }
+    return opened.render("call.html", values)
+
+
+async def compare(request: Request) -> Response:
+    opened, budget = await Opened.of(request), _number(request, "budget")
+    chosen, log = opened.call(), opened.rows.log
+    rivals = [name for name in log.site.plans if name not in (chosen.snapshot.policy, "default")]
+    usual = rivals or ["Recall" if chosen.snapshot.policy == "Window" else "Window"]
+    names = list(dict.fromkeys(request.query_params.getlist("policy") or usual))[:_POLICIES_COMPARED]
+    sides, refusals = [chosen.snapshot], {}
+    for name in names:
+        try:
+            sides.append((await comparing.assemble_again(log, chosen, name, budget)).snapshot)
+        except BudgetTooSmall as error:
+            refusals[name] = str(error)
+    values = {
+        "call": chosen,
+        "choices": comparing.policy_names(log),
+        "names": names,
+        "budget": budget,
+        "sides": sides,
+        "refusals": refusals,
+        "differences": await comparing.differences(sides, opened.rows),
+    }
+    return opened.render("compare.html", values)
+
+
+async def entry(request: Request) -> Response:
+    opened, version = await Opened.of(request), _number(request, "version") or 0
+    if not (found := await opened.rows.between(version, version, whole=True)):
+        raise NotOnRecord(f"There is no version {version}: the conversation is at version {opened.rows.latest}.")
+    fates = [(one, fate_of(found[0], one.snapshot, opened.rows)) for one in opened.calls]
+    shortening = [one for one in opened.calls if version in one.snapshot.compressed]
+    chosen = opened.call() if request.query_params.get("call") else next(reversed(shortening), None)
+    values = {
+        "row": found[0],
+        "call": chosen,
+        "shortened": chosen and await chosen.shortened(opened.rows.log, version),
+        "fates": [(one, fate) for one, fate in reversed(fates) if fate and one.snapshot.version >= version],
+        "rest": _beside_text(found[0]),
+    }
+    return opened.render("entry.html", values)
+
+
+async def policies(request: Request) -> Response:
+    store, wanted = request.app.state.store, _filter(request)
+    sample = (await finding.newest(store, wanted, _CONVERSATIONS_SAMPLED)).items
+    recorded = [await replaying.snapshots(finding.log_of(store, finding.address_of(one))) for one in sample]
+    return render("policies.html", {"wanted": wanted, "sampled": len(sample), "arms": arms_of(recorded)})
+
+
+async def _answer_to(chosen: Call, rows: Rows) -> Row | None:
+    """The next assistant message, unless the user spoke first."""
+    later = await rows.between(chosen.snapshot.version + 1, chosen.snapshot.version + 20)
+    spoken = next((row for row in later if row.is_message and row.label in ("user", "assistant")), None)
+    return spoken if spoken and spoken.label == "assistant" else None
+
+
+def _beside_text(row: Row) -> dict[str, object]:
+    described = row.to_dict()
+    if row.is_message and text_of(body := described["message"]) == body.get("content"):
+        described["message"] = {name: value for name, value in body.items() if name != "content"}
+    return described
+
+
+def _filter(request: Request) -> finding.Filter:
+    return finding.Filter(*(request.query_params.get(name) or None for name in ADDRESS_PARAMETERS))
+
+
+def _number(request: Request, name: str) -> int | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise InvalidInput(f"{name} must be a whole number, not {text!r:.40}.")
+    return int(text)

@@ -1,0 +1,176 @@
+"""A conversation's log for people: entries of every kind, also those that a rewind hides."""
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ctxwire.conversation.entries import Entry, to_datetime
+from ctxwire.conversation.history import hidden_edges, is_hidden
+from ctxwire.conversation.log import ENTRIES_PER_READ, Log
+from ctxwire.counting import as_text
+from ctxwire.model.fields import DOCUMENT, ENTITY, MARK, SETTINGS
+from ctxwire.model.messages import RESULT_ROLES, ChatMessage, text_of
+from ctxwire.model.tools import calls_in
+from ctxwire.model.values import from_json
+from ctxwire.storage.backend import Page, Read
+from ctxwire.storage.codec import unpack
+from ctxwire.storage.records import FOREVER, Record
+
+# A longer result is fetched only to be shown or searched whole.
+_PREVIEWED_TOKENS = 1000
+# Reading over a gap this wide costs less than another round trip.
+_GAP = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    version: int
+    id: str
+    at: datetime
+    entry: Entry
+    is_rewound: bool
+
+    @property
+    def is_message(self) -> bool:
+        return bool(self.entry["kind"] == "message")
+
+    @property
+    def label(self) -> str:
+        """A message's role, or else what the entry is."""
+        if self.entry["kind"] == "field":
+            return str(self.entry["name"].partition(":")[0])
+        return str(self.entry["message"]["role"] if self.is_message else self.entry["kind"])
+
+    @property
+    def is_result(self) -> bool:
+        return self.is_message and self.label in RESULT_ROLES
+
+    @property
+    def tokens(self) -> int:
+        return int(self.entry.get("tokens", 0)) if self.is_message else 0
+
+    @property
+    def writer(self) -> str:
+        """The service, and whoever acted for the owner."""
+        service, actor = self.entry.get("service") or "unnamed", self.entry.get("actor")
+        return f"{service} for {actor}" if actor else service
+
+    @property
+    def notes(self) -> list[str]:
+        entry = self.entry
+        holds = {
+            "rewound": self.is_rewound,
+            "failed": entry.get("status") == "error",
+            "incomplete": entry.get("metadata", {}).get("incomplete") is True,
+            "transient": "transient" in entry,
+            "short-lived": "short_lived" in entry,
+        }
+        return [note for note in holds if holds[note]]
+
+    @property
+    def text(self) -> str:
+        entry = self.entry
+        match entry["kind"]:
+            case "message" if "artifact" in entry and entry["message"]["content"] is None:
+                return f"[a result of {self.tokens:,} tokens]"
+            case "message":
+                return message_text(entry["message"])
+            case "field":
+                return _field_text(entry["name"], entry.get("value"))
+            case "summary":
+                return f"Of versions {entry['first']} to {entry['last']}:\n{entry['text']}"
+            case "rewind":
+                return f"Hides the messages after version {entry['to']}."
+            case "close":
+                return "The conversation was closed."
+            case "retention":
+                return "Kept for ever." if entry["days"] == FOREVER else f"Kept for {entry['days']} days."
+        return as_text(entry.get("metadata", ""))
+
+    def matches(self, search: str) -> bool:
+        return search == self.entry.get("request") or search.casefold() in self.text.casefold()
+
+    def to_dict(self) -> dict[str, Any]:
+        place = {"version": self.version, "id": self.id, "rewound": self.is_rewound}
+        return {**place, **self.entry, "at": self.at.isoformat()}
+
+
+class Rows:
+    """Reads the history that `page` is of, and raises HistoryChanged if that is gone."""
+
+    def __init__(self, log: Log, page: Page) -> None:
+        self.log, self.page = log, page
+        self.latest = page.head["version"]
+        self._hidden = hidden_edges(page.head["rewinds"])
+        self._rewinds = {int(at): int(to) for to, at in re.findall(r"(\d+)-(\d+)", page.head["rewinds"])}
+
+    def was_rewound(self, version: int, as_of: int) -> bool:
+        rewinds = "".join(f"{to}-{at}," for at, to in self._rewinds.items() if at <= as_of)
+        return is_hidden(version, hidden_edges(rewinds))
+
+    async def between(self, first: int, last: int, *, whole: bool = False) -> list[Row]:
+        """Both included. Without `whole`, a long result has no text."""
+        return [row async for batch in self.batches(first, last, whole=whole) for row in batch]
+
+    async def batches(self, first: int, last: int, *, whole: bool = False) -> AsyncIterator[list[Row]]:
+        last = min(last, self.latest)
+        for start in range(max(first, 1), last + 1, ENTRIES_PER_READ):
+            page = await self.log.read_more(self.page, Read(start - 1, last + 1, ENTRIES_PER_READ))
+            rows = list(map(self._row, page.entries))
+            apart = [row for row in rows if "artifact" in row.entry and (whole or row.tokens <= _PREVIEWED_TOKENS)]
+            contents = await self.log.artifacts(self.page, (row.entry["artifact"] for row in apart))
+            for row in apart:
+                row.entry["message"]["content"] = contents[row.entry["artifact"]]
+            yield rows
+
+    async def at(self, versions: Iterable[int]) -> dict[int, Row]:
+        spans: list[list[int]] = []
+        for version in sorted(wanted := set(versions)):
+            if spans and version - spans[-1][1] <= _GAP:
+                spans[-1][1] = version
+            else:
+                spans.append([version, version])
+        return {row.version: row for span in spans for row in await self.between(*span) if row.version in wanted}
+
+    async def last(self, count: int, before: int, containing: str = "") -> list[Row]:
+        """The newest before a version, oldest first."""
+        if not containing:
+            return await self.between(before - count, before - 1)
+        found: list[Row] = []
+        for end in range(before - 1, 0, -ENTRIES_PER_READ):
+            rows = await self.between(end - ENTRIES_PER_READ + 1, end, whole=True)
+            found[:0] = [row for row in rows if row.matches(containing)]
+            if len(found) >= count:
+                break
+        return found[-count:]
+
+    def _row(self, record: Record) -> Row:
+        entry, effects = unpack(record.body), from_json(record.effects or b"{}")
+        at = datetime.fromisoformat(entry["at"]) if "at" in entry else to_datetime(record.stored_at)
+        is_rewound = entry["kind"] in ("message", "summary") and is_hidden(record.version, self._hidden)
+        if entry["kind"] == "retention":
+            entry["days"] = effects["retention"]
+        elif entry["kind"] == "rewind":
+            entry["to"] = self._rewinds[record.version]
+        return Row(record.version, record.id, at, entry, is_rewound)
+
+
+def message_text(body: ChatMessage) -> str:
+    """With its calls, and a mark for each part that is no text."""
+    parts = body["content"] if isinstance(body.get("content"), list) else []
+    lines = [text_of(body), *(f"[{part['type']}]" for part in parts if part["type"] != "text")]
+    lines += [f"calls {call.name}({as_text(call.arguments or '')})" for call in calls_in(body, 0, "")]
+    lines += [f"{name}: {as_text(body[name])}" for name in ("function_call", "refusal") if body.get(name)]
+    return "\n".join(filter(None, lines))
+
+
+def _field_text(name: str, value: Any) -> str:
+    # The names of these are digests.
+    short = "" if name.startswith((ENTITY, MARK)) else name.partition(":")[2]
+    if value is None or name.startswith(DOCUMENT):
+        return f"{short} {'removed' if value is None else 'loaded'}".strip()
+    if name == SETTINGS:
+        value = {setting: given for setting, given in value.items() if given is not None}
+    return f"{short} = {as_text(value)}" if short else as_text(value)

@@ -1,0 +1,161 @@
+"""`ctxwire show` and `ctxwire replay`, and how the command reports errors and progress."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+
+from ctxwire import Plan, Store, Window
+from ctxwire.cli import main
+from tests.inspector.support import FORGOTTEN, HOSTILE, strange_answer
+from tests.support.chat import alice, orders, small_talk, user
+
+
+@pytest.fixture
+def urls(redis_url, sqlite_url, monkeypatch):
+    monkeypatch.setenv("CTXWIRE_STORE", redis_url)
+    monkeypatch.setenv("CTXWIRE_ARCHIVE", sqlite_url)
+    return {"url": redis_url, "archive": sqlite_url}
+
+
+@pytest.fixture
+def ctxwire(monkeypatch, capsys):
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["ctxwire", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert (ended.value.code or 0) == status, printed.err
+        return printed
+
+    return lambda *arguments, **options: asyncio.to_thread(run, *arguments, **options)
+
+
+@pytest.fixture
+async def prompt(open_store, keyring):
+    return await strange_answer(open_store, keyring)
+
+
+async def test_show_prints_who_wrote_what_and_each_call(ctxwire, prompt):
+    lines = [line.split() for line in (await ctxwire("show", "c1")).out.splitlines() if "summary" not in line]
+    assert [line[2:4] for line in lines[-5:-2]] == [["dialogue", "user"], ["dialogue", "assistant"], ["orders", "tool"]]
+    assert (lines[-2][1:4], lines[-2][-1]) == (["inference", "model", "call"], "request-7")
+    assert "A00499" in (await ctxwire("show", "c1", "--user", "alice", "--last", 3, "--full")).out
+
+    shown = json.loads((await ctxwire("show", "c1", "--json")).out)
+    assert [entry["version"] for entry in shown["entries"]] == list(range(1, shown["version"] + 1))
+    assert json.loads(shown["entries"][prompt.snapshot.version - 1]["message"]["content"]) == orders()
+    assert shown["calls"] == [prompt.snapshot.to_dict() | {"service": "inference"}]
+
+
+async def test_show_lists_and_asks_which_of_two_is_meant(ctxwire, store, clock):
+    for name in "alice", "bob smith":
+        clock.advance(seconds=1)
+        await store.conversation("c1", user_id=name, app_id="shop").append(user(f"I am {name}"))
+    listed = json.loads((await ctxwire("show", "--json")).out)["conversations"]
+    assert [one["user_id"] for one in listed] == ["bob smith", "alice"]
+    assert "c1 --tenant default --user alice --app shop" in (await ctxwire("show")).out
+    assert "--user 'bob smith' --app shop" in (await ctxwire("show", "c1", status=1)).err
+    assert "I am alice" in (await ctxwire("show", "c1", "--user", "alice")).out
+
+
+async def test_replay_finds_a_prompt_by_request_snapshot_or_version(ctxwire, prompt, conversation):
+    await conversation.assemble(budget=5000)
+    version = prompt.snapshot.version
+    for arguments in ["--request", "request-7"], ["c1", "--request", prompt.snapshot.id], ["c1", "--version", version]:
+        replayed = json.loads((await ctxwire("replay", *arguments, "--json")).out)
+        assert (replayed["messages"], replayed["tokens"], replayed["recorded"]) == (
+            prompt.messages,
+            prompt.tokens,
+            True,
+        )
+    printed = (await ctxwire("replay", "--request", "request-7")).out
+    assert "not valued enough" in printed
+    assert "system\n│ Be brief.\n" in printed
+
+    anew = json.loads((await ctxwire("replay", "c1", "--version", 2, "--budget", 99, "--json")).out)
+    assert (anew["messages"], anew["recorded"]) == (small_talk(1), False)
+
+
+async def test_replay_shows_what_another_budget_or_policy_changes(ctxwire, prompt):
+    lines = (await ctxwire("replay", "c1", "--budget", 30_000)).out.splitlines()
+    assert f"+user      │ {FORGOTTEN}" in lines
+    assert ["21", "low", "value", "→", "window"] in [line.split()[:5] for line in lines]
+    assert "The prompts are the same." in (await ctxwire("replay", "c1", "--policy", "recall")).out
+
+    compared = json.loads((await ctxwire("replay", "c1", "--policy", "window", "--budget", 30_000, "--json")).out)
+    assert {"version": 21, "was": "low value", "now": "window"} in compared["changes"]
+    other = compared["other"]["snapshot"]
+    assert (compared["messages"], other["policy"], other["tokens"]["reserve"]) == (prompt.messages, "Window", 100)
+
+
+async def test_the_applications_own_store_brings_its_policies(ctxwire, urls, tmp_path, monkeypatch):
+    async with Store.from_url(**urls, policies={"terse": Window(), "trial": Plan(weight=0)}) as store:
+        await alice(store).append(user(FORGOTTEN), *small_talk(20), user("Who breeds llamas?"))
+        await alice(store).assemble(budget=300)
+    assert "--store module:name" in (await ctxwire("replay", "c1", "--budget", 400, status=1)).err
+    source = f"from ctxwire import *\nstore = Store.from_url(**{urls}, policies={{'trial': Plan()}})"
+    (tmp_path / "own_application.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert (
+        f"<@user>{FORGOTTEN}"
+        in (await ctxwire("replay", "c1", "--policy", "trial", "--store", "own_application:store")).out
+    )
+
+
+async def test_stored_text_cannot_act_on_the_terminal(ctxwire, open_store):
+    text = f"{HOSTILE}\r\a\nforged line"
+    async with open_store(service=text) as store:
+        await store.conversation("c1", user_id=text).append(user(text), *small_talk(20))
+        await store.conversation("c1", user_id=text).assemble(budget=2000)
+    for arguments in "show", "show c1", "show c1 --full", "replay c1", "replay c1 --budget 100", "show c1 --json":
+        printed = (await ctxwire(*arguments.split())).out
+        assert "\\u001b[2J\\u009b\\u202e[red]" in printed
+        assert not set("\x1b\x9b\u202e\r\a") & set(printed)
+        assert "\nforged" not in printed
+    assert json.loads(printed)["entries"][0]["message"] == user(text)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "advice"),
+    [
+        ("show missing", 1, "`ctxwire show` lists them"),
+        ("show c1 --last none", 2, "See `ctxwire show --help`"),
+        ("shw", 2, "See `ctxwire --help`"),
+        ("show --store nowhere:store", 1, "Could not load the store"),
+        ("show --store localhost:6379", 1, "starts with redis://"),
+        ("replay", 1, "--request ID"),
+        ("replay --request other", 1, "`ctxwire show ID` lists"),
+        ("replay c1 --version 7", 1, "of the versions 1;"),
+        ("replay c1 --policy best", 1, "Choose one of default, Recall, Window"),
+        ("replay c1 --budget 1", 1, "needs a budget of"),
+        ("inspect --listen 8082", 1, "host:port"),
+    ],
+)
+async def test_an_error_is_one_line_that_says_what_to_do(ctxwire, conversation, arguments, status, advice):
+    await conversation.append(user("a"))
+    await conversation.assemble(budget=100)
+    [line] = (await ctxwire(*arguments.split(), status=status)).err.splitlines()
+    assert advice in line
+
+
+async def test_a_fault_of_ours_has_a_traceback_only_on_request(ctxwire, monkeypatch):
+    monkeypatch.setattr("ctxwire.cli.generate_keys", lambda *_: 1 / 0)
+    [line] = (await ctxwire("keygen", status=1)).err.splitlines()
+    assert "CTXWIRE_DEBUG=1" in line
+    monkeypatch.setenv("CTXWIRE_DEBUG", "1")
+    with pytest.raises(ZeroDivisionError):
+        await ctxwire("keygen")
+
+
+async def test_long_work_has_a_progress_bar_on_a_terminal_only(ctxwire, conversation, tmp_path, monkeypatch):
+    await conversation.append(*small_talk(3))
+    assert (await ctxwire("show", "c1")).err == ""
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "6/6" in (await ctxwire("show", "c1")).err
+    exported = await ctxwire("export")
+    assert "Exporting" in exported.err
+    (file := tmp_path / "saved.jsonl").write_text(exported.out)
+    assert "{0}/{0}".format(file.stat().st_size) in (await ctxwire("import", file)).err

@@ -1,0 +1,221 @@
+from urllib.parse import parse_qs, urlsplit
+
+import httpx
+import pytest
+from lxml import html
+
+from ctxwire import Document, InvalidConfig, Plan, Store, Window
+from ctxwire.inspector.app import create_inspector
+from tests.inspector.support import FORGOTTEN, HOSTILE, KEY, strange_answer
+from tests.support.chat import alice, answered, assistant, calling, fill, orders, results_in, small_talk, user
+
+C1 = {"user": "alice", "id": "c1"}
+on_sqlite = pytest.mark.parametrize("urls", ["sqlite"], indirect=True)
+
+
+def client_of(store, **options):
+    transport = httpx.ASGITransport(create_inspector(store, KEY))
+    return httpx.AsyncClient(transport=transport, base_url="http://inspector:8082", **options)
+
+
+async def read(store, path, status=200, **query):
+    async with client_of(store, headers={"authorization": f"Bearer {KEY}"}) as client:
+        response = await client.get(path, params=query or None)
+    assert response.status_code == status, response.text
+    return html.fromstring(response.text)
+
+
+def texts(page, name):
+    return [" ".join(element.text_content().split()) for element in page.find_class(name)]
+
+
+def target(page, label):
+    return page.xpath("//a[contains(., $label)]/@href", label=label)[0]
+
+
+async def test_the_timeline_names_each_writer_and_places_the_call(store, open_store, keyring):
+    await strange_answer(open_store, keyring)
+    page = await read(store, "/conversation", **C1)
+    assert [who for who in texts(page, "who") if "summary" not in who][-6:] == [
+        "document dialogue",
+        "user dialogue",
+        "assistant dialogue",
+        "tool orders",
+        "Model call inference",
+        "assistant dialogue",
+    ]
+    found = await read(store, "/conversation", **C1, q="request-7")
+    assert [who.split()[0] for who in texts(found, "who")] == ["user", "assistant", "tool", "Model"]
+
+
+async def test_a_call_shows_its_budget_and_accounts_for_every_message(store, open_store, keyring):
+    snapshot = (await strange_answer(open_store, keyring)).snapshot
+    page = await read(store, "/call", **C1, call=snapshot.id)
+    widths = {rect.get("class"): float(rect.get("width")[:-1]) for rect in page.iter("rect")}
+    assert widths.pop("track") == 100
+    assert widths == pytest.approx({part: count / 7 for part, count in snapshot.tokens.items() if count}, abs=0.02)
+    assert [round(float(line.get("x1")[:-1])) for line in page.iter("line")] == [70, 90]
+    for run, decision in zip(page.find_class("run"), snapshot.decisions, strict=True):
+        skipped = sum(int(text.split()[0]) for text in texts(run, "skipped"))
+        assert len(run.find_class("entry")) + skipped == decision.count
+        assert decision.reason in texts(run, "why")[0]
+    assert "Where is order A00305?" in page.text_content()
+    assert "It is in town 16." in page.text_content()
+
+
+async def test_a_result_stands_beside_what_each_call_made_of_it(store, conversation):
+    await conversation.append(user("Where is order A00305?"))
+    result = await answered(conversation, orders())
+    sent = await conversation.assemble(budget=400)
+    await conversation.append(*small_talk(40), user("And the total of A00123?"))
+    recalled = await conversation.assemble(budget=900, policy=Plan(summarise_at=None, summarise_after_messages=None))
+
+    async def sides(**query):
+        page = await read(store, "/entry", **C1, version=result.version, **query)
+        return [page.get_element_by_id(name).find("pre").text for name in ("original", "compressed")]
+
+    assert await sides(call=sent.snapshot.id) == [result.content, results_in(sent)[0]]
+    _, latest = await sides()
+    assert "A00123" in latest
+    assert any(latest in (message["content"] or "") for message in recalled.messages)
+
+
+@on_sqlite
+async def test_entries_of_every_kind_are_shown_and_a_rewind_counts_from_its_time(store, conversation):
+    await conversation.append(user("a"), assistant("regretted"))
+    before = await conversation.assemble(budget=100)
+    await conversation.append(assistant("better"), rewind_to=1)
+    after = await conversation.assemble(budget=100)
+    for prompt, fates in (
+        (before, ["kept: turn"] * 2 + ["absent: later"]),
+        (after, ["kept: turn", "absent: rewound", "kept: turn"]),
+    ):
+        page = await read(store, "/conversation", **C1, call=prompt.snapshot.id)
+        assert [texts(why, "badge")[0] for why in page.find_class("why")] == fates
+
+    await fill(other := alice(store, "all"))
+    await other.close()
+    shown = texts(await read(store, "/conversation", user="alice", id="all"), "text")
+    assert {"Hides the messages after version 1.", "calls look_up({})", "deleted removed", "policy loaded"} < set(shown)
+    assert shown[-3:] == ['{"model": "gpt-4o"}', "Kept for 90 days.", "The conversation was closed."]
+
+
+@on_sqlite
+async def test_policies_stand_side_by_side(open_store):
+    async with open_store(policies={"recall": Plan(), "window": Window()}) as store:
+        for name in "recall", "window":
+            await alice(store, name).append(user(FORGOTTEN), *small_talk(20), user("Who breeds llamas?"))
+            prompt = await alice(store, name).assemble(budget=300, policy=name)
+        query = {"user": "alice", "id": "window", "call": prompt.snapshot.id}
+        first = (await read(store, "/compare", **query)).xpath("//tr[td]")[0]
+        assert (FORGOTTEN in first.text_content(), texts(first, "badge")) == (True, ["dropped: low value", "recalled"])
+        assert "needs a budget" in texts(await read(store, "/compare", **query, budget=5), "warning")[0]
+
+        recall, window = (await read(store, "/policies")).find_class("card")
+        assert ("0.0 recalled" in texts(recall, "badge"), "0.0 recalled" in texts(window, "badge")) == (False, True)
+
+
+async def test_the_list_is_filtered_and_paged(store, clock):
+    owners = [("acme", "alice"), ("acme", "bob"), ("globex", "alice")]
+    for number in range(54):
+        tenant, name = owners[number % 3]
+        clock.advance(seconds=1)
+        await store.conversation(f"c{number}", user_id=name, tenant_id=tenant).append(user("a"))
+
+    def listed(page):
+        return [int(name[1:]) for name in page.xpath("//td/a/b/text()")]
+
+    first = await read(store, "/")
+    assert listed(first) + listed(await read(store, target(first, "Older"))) == list(range(53, -1, -1))
+    assert listed(await read(store, "/", tenant="acme", user="bob")) == list(range(52, 0, -3))
+    assert {number % 3 for number in listed(await read(store, "/", user="alice"))} == {0, 2}
+    assert listed(await read(store, "/", id="c5")) == [5]
+
+
+async def test_a_long_conversation_opens_by_reading_one_page(redis_url, raw_redis):
+    async with Store.from_url(redis_url, timeout=30) as store:
+        await alice(store).append(user(FORGOTTEN), *small_talk(5000)[1:])
+        sent = raw_redis.info()["total_net_output_bytes"]
+        page = await read(store, "/conversation", **C1)
+        assert raw_redis.info()["total_net_output_bytes"] - sent < 50_000
+        assert texts(page, "version") == [str(version) for version in range(9901, 10_001)]
+        assert texts(await read(store, target(page, "Earlier")), "version")[-1] == "9900"
+        assert texts(await read(store, target(page, "First")), "version")[0] == "1"
+        assert texts(await read(store, "/conversation", **C1, q="LLAMAS"), "text") == [FORGOTTEN]
+
+
+@on_sqlite
+async def test_stored_text_stays_text_on_every_page(open_store):
+    async with open_store(service=HOSTILE, policies={HOSTILE: Plan()}) as store:
+        owner = dict.fromkeys(("user_id", "tenant_id", "app_id", "actor_id"), HOSTILE)
+        conversation = store.conversation("c1", **owner)
+        await conversation.add_documents(Document(HOSTILE, HOSTILE))
+        await conversation.set_state(HOSTILE, HOSTILE)
+        await conversation.append(user(HOSTILE), calling("x", name=HOSTILE), user(HOSTILE))
+        await answered(conversation, HOSTILE * 100)
+        await conversation.assemble(budget=600, system=HOSTILE, query=HOSTILE)
+
+        waiting, seen = ["/"], set()
+        while waiting:
+            page = await read(store, waiting.pop())
+            assert not page.xpath("//script | //img | //@onerror")
+            assert not {"\x1b", "\x9b", "\u202e"} & set(page.text_content())
+            assert '<script>document.title = "run"</script>' in page.text_content()
+            for field in page.xpath("//input[@name='user'][@value != '']"):
+                assert field.get("value") == HOSTILE
+            for link in page.xpath("//a/@href"):
+                parts = urlsplit(link)
+                if parts.path and (kind := (parts.path, *parse_qs(parts.query).get("version", ()))) not in seen:
+                    seen.add(kind)
+                    waiting.append(link)
+    assert {path for path, *_ in seen} == {"/", "/conversation", "/call", "/compare", "/entry", "/policies"}
+
+
+async def test_looking_changes_nothing(store, conversation, open_store, keyring, clock):
+    call = (await strange_answer(open_store, keyring)).snapshot.id
+    looking = alice(store, renew=False)
+    before = await looking.header(), await looking.snapshots()
+    clock.advance(minutes=5)
+    for path in "/", "/conversation", "/call", "/compare", "/entry", "/policies":
+        await read(store, path, **C1, call=call, version=1)
+    assert (await looking.header(), await looking.snapshots()) == before
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("path", "query", "status", "cause"),
+    [
+        ("/conversation", {"id": "other"}, 404, "never written"),
+        ("/conversation", {"id": "a b"}, 400, "conversation id"),
+        ("/conversation", {"before": "-1"}, 400, "whole number"),
+        ("/call", {"call": "gone"}, 404, "not on record"),
+        ("/entry", {"version": 9}, 404, "at version 1"),
+        ("/", {"cursor": "x"}, 400, "cursor"),
+        ("/nowhere", {}, 404, "Not Found"),
+    ],
+)
+async def test_a_wrong_address_is_explained(store, conversation, path, query, status, cause):
+    await conversation.append(user("a"))
+    assert cause in (await read(store, path, status, **C1 | query)).text_content()
+
+
+@on_sqlite
+async def test_only_the_key_opens_it(store, conversation):
+    await conversation.append(user("private"))
+    async with client_of(store) as client:
+        for attempt in {}, {"params": {"key": "wrong"}}, {"headers": {"authorization": b"Bearer \xe9"}}:
+            assert (await client.get("/", **attempt)).status_code == 401
+        assert (await client.post("/", data={"key": ""})).status_code == 401
+        assert (await client.get("/healthz")).status_code == 200
+
+        entered = await client.get("/conversation", params=C1 | {"key": KEY})
+        assert entered.headers["location"] == "/conversation?user=alice&id=c1"
+        assert "HttpOnly" in entered.headers["set-cookie"]
+        assert KEY not in entered.headers["set-cookie"]
+        page = await client.get(entered.headers["location"])
+        assert "private" in page.text
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+        assert (await client.delete(entered.headers["location"])).status_code == 405
+        assert (await client.get(f"http://inspector:8082//elsewhere?key={KEY}")).headers["location"] == "/"
+    with pytest.raises(InvalidConfig, match="16 characters"):
+        create_inspector(store, "short")
