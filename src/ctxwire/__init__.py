@@ -47,6 +47,7 @@ from ctxwire.model.tools import ToolCall, ToolResult
 from ctxwire.propagation.carriers import ContextExecutor, extract, inject
 from ctxwire.propagation.context import bind_context, current_token, use_token
 from ctxwire.propagation.keyring import Keyring
+from ctxwire.propagation.log_filter import ContextLogFilter
 from ctxwire.propagation.token import ContextToken
 from ctxwire.propagation.transport import AsyncPropagatingTransport, PropagatingTransport, propagate
 from ctxwire.proxy import create_gateway
@@ -64,6 +65,7 @@ __all__ = [
     "Compressed",
     "Compressor",
     "ContextExecutor",
+    "ContextLogFilter",
     "ContextMiddleware",
     "ContextToken",
     "Conversation",

@@ -53,6 +53,11 @@ def terms(text: str) -> list[str]:
     return stems if text.isascii() else stems + _BIGRAM.findall(text)
 
 
+def plain_words(text: str) -> list[str]:
+    """Without function words, and not stemmed, so that each can be searched for in another text."""
+    return [word for word in _WORD.findall(text.casefold()) if _READ_AS.get(word, word)] + _BIGRAM.findall(text)
+
+
 class Postings:
     """Which of some numbered texts hold each term. It only grows, so it can be read while it is added to."""
 

@@ -41,7 +41,7 @@ class WSGIContextMiddleware:
         headers = {name: environ[variable] for name, variable in _VARIABLES.items() if variable in environ}
         is_exempt = environ.get("PATH_INFO", "") in self._exempt
         try:
-            arrival = None if is_exempt else read_arrival(headers, self._verify, required=self._required)
+            arrival = None if is_exempt else read_arrival(headers, self._verify, "wsgi", required=self._required)
         except CtxwireError as error:
             return [_refuse(error, start_response, None)]
         visit = Visit(arrival, self._store)

@@ -193,7 +193,7 @@ async def test_a_users_compressor_serves_its_tool_or_type_and_its_fault_fails_no
         assert own.startswith("mine, for A00380?")
         assert diff.artifact_id in own
         assert "2660.50" in built_in
-        assert "oops" in caplog.text
+        assert "failed, so the built-in one is used. KeyError" in caplog.text
         assert "2660.50" in await alice(store).search_artifact(diff.artifact_id, "A00380")
 
 

@@ -172,13 +172,13 @@ async def test_over_http_grpc_a_thread_and_the_queue_there_is_one_conversation_a
         with serve(service(at_the_edge, GatewayMiddleware, keyring=keyring, identify=identify, store=store)) as url:
             trace_id, request_id = httpx.get(url, headers={"x-user": "alice", "x-conversation-id": "c1"}).json()
         await drain(queue, keyring)
+        spans = exporter.get_finished_spans()
         [listed] = (await store.conversations(tenant_id="acme")).items
         messages = await store.conversation(listed.conversation_id, user_id="alice", tenant_id="acme").messages()
         blocking(store).close()
 
     assert [(one.role, one.request_id) for one in messages] == [(r, request_id) for r in ("user", "assistant", "tool")]
     assert json.loads(messages[-1].content) == {"state": "shipped"}
-    spans = exporter.get_finished_spans()
     assert {"ctxwire.service", "tool", "ctxwire.job"} < {span.name for span in spans}
     assert {f"{span.context.trace_id:032x}" for span in spans} == {trace_id}
     assert spans[-1].parent.span_id == next(span for span in spans if span.name == "tool").context.span_id

@@ -147,7 +147,7 @@ async def test_what_fits_is_shown_to_no_model(model, endpoint):
     ("fault", "cause"),
     [
         (Response(status_code=429), "answered 429"),
-        (Response("<html>"), "Invalid JSON"),
+        (Response("<html>"), "json_invalid"),
         (JSONResponse({"choices": [], "data": []}), "0 vectors"),
         ("hang", "no answer within"),
     ],

@@ -14,7 +14,7 @@ from ctxwire.propagation.context import RequestContext
 from ctxwire.propagation.incoming import pick, read_arrival
 from ctxwire.propagation.keyring import Keyring, check_keyring
 from ctxwire.propagation.token import read_unsigned
-from ctxwire.telemetry import continue_trace
+from ctxwire.telemetry.tracing import continue_trace
 
 
 class ContextMiddleware:
@@ -55,13 +55,14 @@ class ContextMiddleware:
             return await self.app(scope, receive, send)
 
         try:
-            is_exempt = self._exempt.cover(scope)
-            arrival = None if is_exempt else read_arrival(pick(scope["headers"]), self._verify, required=self._required)
+            arrival = None
+            if not self._exempt.cover(scope):
+                arrival = read_arrival(pick(scope["headers"]), self._verify, "asgi", required=self._required)
         except InvalidToken as error:
             return await refuse(error, scope, receive, send)
         if arrival is None:
             return await serve(self.app, RequestContext(None, self._store), scope, receive, send)
 
         token, parent, turn = arrival
-        with continue_trace("ctxwire.service", parent, serving=True) as trace:
+        with continue_trace("ctxwire.service", parent, token.conversation_id, token.request_id, serving=True) as trace:
             return await serve(self.app, RequestContext(token, self._store, trace, turn), scope, receive, send)

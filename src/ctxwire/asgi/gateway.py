@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ctxwire.asgi.problems import Unauthenticated, refuse
+from ctxwire.asgi.problems import Unauthenticated, own_error, refuse
 from ctxwire.asgi.serving import serve
 from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
@@ -19,7 +19,8 @@ from ctxwire.model.identity import ID_PATTERN, Identity, check_conversation_id
 from ctxwire.propagation.context import Context, RequestContext
 from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring, check_keyring
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, ContextToken
-from ctxwire.telemetry import TRACE_ID, Trace, continue_trace
+from ctxwire.telemetry.metrics import INJECTIONS
+from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
 
 Identify = Callable[[HTTPConnection], Awaitable[Identity | None] | Identity | None]
 
@@ -87,19 +88,27 @@ class GatewayMiddleware:
 
         try:
             conversation_id = await self._conversation_id(connection)
-        except (CtxwireError, HTTPException) as error:
+        except Exception as error:
+            if "x-conversation-id" in connection.headers or "conversation_id" in connection.query_params:
+                _count_failure(error)
+            if not isinstance(error, CtxwireError | HTTPException):
+                raise
             return await refuse(error, scope, receive, echo_ids)
         if conversation_id is None:
             scope["headers"] = _rewrite(scope["headers"], ids)
             return await serve(self.app, RequestContext(None, self._store), scope, receive, echo_ids)
 
-        ids["x-conversation-id"] = conversation_id
-        with continue_trace("ctxwire.gateway", _client_trace(connection), serving=True) as trace:
+        ids["x-conversation-id"], request_id, parent = conversation_id, ids["x-request-id"], _client_trace(connection)
+        with continue_trace("ctxwire.gateway", parent, conversation_id, request_id, serving=True) as trace:
             try:
                 with Context(None, self._store):
-                    token = await self._mint(connection, conversation_id, ids["x-request-id"], trace.trace_id)
-            except (CtxwireError, HTTPException) as error:
+                    token = await self._mint(connection, conversation_id, request_id, trace.trace_id)
+            except Exception as error:
+                _count_failure(error)
+                if not isinstance(error, CtxwireError | HTTPException):
+                    raise
                 return await refuse(error, scope, receive, echo_ids)
+            INJECTIONS.count("gateway", "ok")
             # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
             hop = Trace.active() or trace.next_hop()
             scope["headers"] = _rewrite(scope["headers"], {**ids, **token.headers, **hop.headers()})
@@ -162,6 +171,12 @@ def checked(identify: Identify) -> Callable[[HTTPConnection], Awaitable[Identity
         return identity
 
     return caller
+
+
+def _count_failure(error: Exception) -> None:
+    """A caller's own mistake is counted apart, or anyone could set off the alert."""
+    status = error.status_code if isinstance(error, HTTPException) else getattr(own_error(error), "status", 500)
+    INJECTIONS.count("gateway", "refused" if status < 500 else "error")
 
 
 def _client_trace(connection: HTTPConnection) -> Trace | None:

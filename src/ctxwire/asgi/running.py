@@ -23,11 +23,12 @@ def split_address(listen: str) -> tuple[str, int]:
     return match[1].strip("[]"), int(match[2])
 
 
-def run_server(name: str, app: ASGIApp | str, listen: str, *, verbose: bool = False, **options: Any) -> None:
+def run_server(
+    name: str, app: ASGIApp | str, listen: str, *, verbose: bool = False, log_prompts: bool = False, **options: Any
+) -> None:
     host, port = split_address(listen)
     _allow_many_connections()
     collect_seldom()
-    own_log = {"ctxwire": {"handlers": ["default"], "level": "INFO" if verbose else "WARNING"}}
     print(f"ctxwire {name} on http://{listen}", file=sys.stderr)
     uvicorn.run(
         app,
@@ -37,13 +38,35 @@ def run_server(name: str, app: ASGIApp | str, listen: str, *, verbose: bool = Fa
         lifespan="on",
         # At "info" uvicorn logs each WebSocket's URL, which may hold a login.
         log_level="warning",
-        log_config={**LOGGING_CONFIG, "loggers": LOGGING_CONFIG["loggers"] | own_log},
+        log_config=_log_config(verbose, log_prompts),
         access_log=False,
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
         **options,
     )
+
+
+def _log_config(verbose: bool, log_prompts: bool) -> dict[str, Any]:
+    ids = "request_id=%(request_id)s conversation_id=%(conversation_id)s trace_id=%(trace_id)s"
+    own: dict[str, dict[str, Any]] = {
+        "filters": {"ids": {"()": "ctxwire.ContextLogFilter"}},
+        "formatters": {"ids": {"format": f"%(levelname)s {ids} %(message)s"}},
+        "handlers": {
+            "ids": {"class": "logging.StreamHandler", "formatter": "ids", "filters": ["ids"]},
+            "plain": {"class": "logging.StreamHandler"},
+        },
+        "loggers": {
+            "ctxwire": {"handlers": ["ids"], "level": "INFO" if verbose else "WARNING"},
+            # Its lines have the ids already.
+            "ctxwire.prompts": {
+                "handlers": ["plain"],
+                "level": "INFO" if log_prompts else "WARNING",
+                "propagate": False,
+            },
+        },
+    }
+    return LOGGING_CONFIG | {section: LOGGING_CONFIG.get(section, {}) | added for section, added in own.items()}
 
 
 def collect_seldom() -> None:

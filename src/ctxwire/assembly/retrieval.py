@@ -21,6 +21,7 @@ from ctxwire.errors import InvalidConfig
 from ctxwire.model.entities import Entity
 from ctxwire.model.header import DOCUMENT_KINDS, Document
 from ctxwire.ranking import bm25
+from ctxwire.telemetry.logs import with_traceback
 
 logger = logging.getLogger("ctxwire")
 
@@ -144,8 +145,8 @@ class Retrieval:
         try:
             found, given = annotate(job.query, metadata, job.extractor)
             intent = intent_of(job.query, metadata, job.extractor)
-        except Exception:
-            logger.exception("The extractor failed on the query.")
+        except Exception as error:
+            logger.error("The extractor failed on the query. %s", with_traceback(error))
         return Past(
             history,
             length=end,

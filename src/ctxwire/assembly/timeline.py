@@ -16,6 +16,7 @@ from ctxwire.model.messages import Message, text_of
 from ctxwire.model.summary import Summary
 from ctxwire.model.tools import calls_in, lasting_part
 from ctxwire.ranking import Postings, terms
+from ctxwire.telemetry.logs import with_traceback
 
 logger = logging.getLogger("ctxwire")
 
@@ -225,9 +226,9 @@ class Timeline:
                 found, given = annotate(text, message._metadata, self._extractor)
             if message.role == "user" or "intent" in message._metadata:
                 intent = intent_of(text, message._metadata, self._extractor)
-        except Exception:
+        except Exception as error:
             # The message stays in the log, so this fault would fail every later prompt.
-            logger.exception("The extractor failed on the message at version %d.", message.version)
+            logger.error("The extractor failed on version %d. %s", message.version, with_traceback(error))
         # Of a result that lists many things, no one is what the conversation is about.
         for entity in found if message.role != "tool" or len(found) <= _FEW_ENTITIES else ():
             self._mentions.pop(entity, None)

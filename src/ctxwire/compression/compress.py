@@ -1,5 +1,6 @@
 """Compresses only as far as the budget demands: not at all, then by layout, then by leaving things out."""
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,8 @@ from ctxwire.compression.text.clipping import clip
 from ctxwire.counting import Encoding, TokenCounter
 from ctxwire.errors import BudgetTooSmall, InvalidInput, LimitExceeded
 from ctxwire.model.values import check_count, check_text
+from ctxwire.telemetry import metrics
+from ctxwire.telemetry.spans import span
 
 MAX_CHARACTERS = 32 * 2**20
 # Of payloads within the strings of payloads. Deeper ones are read as text.
@@ -92,9 +95,26 @@ class _Job:
     level: int = 0
 
     def run(self, text: str, budget: int, content_type: str | None, custom: Compressor | None = None) -> Compressed:
-        original = self.counter.text(text)
+        started, original = time.perf_counter(), self.counter.text(text)
         if original <= budget:
             return Compressed(text, original, original)
+        # A budget of 0 only asks how small it can get, and a nested payload is part of another's work.
+        if self.level or not budget:
+            return self._shorten(text, original, budget, content_type, custom)
+        compressor = "custom" if custom else "built_in"
+        with span("ctxwire.compress") as working:
+            short = self._shorten(text, original, budget, content_type, custom)
+            if working:
+                figures = {"budget": budget, "original_tokens": original, "tokens": short.tokens}
+                working.set_attributes({f"ctxwire.{name}": figure for name, figure in figures.items()})
+                working.set_attribute("ctxwire.compressor", compressor)
+        metrics.COMPRESSION_RATIO.observe(short.tokens / original, compressor)
+        metrics.COMPRESSION_DURATION.observe(time.perf_counter() - started, compressor)
+        return short
+
+    def _shorten(
+        self, text: str, original: int, budget: int, content_type: str | None, custom: Compressor | None
+    ) -> Compressed:
         last_resort = self._note(f"{original} tokens")
         for attempt in self._attempts(text, budget, content_type, custom), [last_resort]:
             for short in map(encodable, attempt):

@@ -5,8 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from ctxwire.errors import InvalidConfig
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
+from ctxwire.telemetry.logs import describe
+from ctxwire.telemetry.spans import span
 
 T = TypeVar("T")
 
@@ -45,15 +49,27 @@ class Advisers:
             return None
         seconds = max(timeout, self.timeout)
         try:
-            async with asyncio.timeout(seconds):
-                return await question()
+            with span(f"ctxwire.ask {role}"):
+                async with asyncio.timeout(seconds):
+                    return await question()
         except Exception as error:
             if not self._is_resting(role):
-                cause = str(error) or f"no answer within {seconds:g} seconds"
-                message = "The %s failed (%s: %s), so it is not asked for %d seconds."
-                logger.warning(message, role, type(error).__name__, cause, _REST_SECONDS)
+                message = "The %s failed (%s), so it is not asked for %d seconds."
+                logger.warning(message, role, _cause(error, seconds), _REST_SECONDS)
             self._resting_until[role] = self._now() + _REST_SECONDS * 1000
             return None
 
     def _is_resting(self, role: str) -> bool:
         return self._now() < self._resting_until.get(role, 0)
+
+
+def _cause(error: Exception, seconds: float) -> str:
+    """Without what the model was asked or answered, which these errors may quote."""
+    if isinstance(error, TimeoutError):
+        return f"no answer within {seconds:g} seconds"
+    if isinstance(error, ValidationError):
+        return f"its answer has the wrong form: {error.errors()[0]['type']}"
+    # As the errors of httpx and of the providers' SDKs have it.
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"it answered {status}"
+    return describe(error)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from ctxwire.conversation import reuse
 from ctxwire.conversation.entries import check_datetime
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import is_large, run
@@ -13,6 +14,7 @@ from ctxwire.model import limits
 from ctxwire.model.messages import MessageLike, check_message
 from ctxwire.model.tools import ToolCall, calls_in
 from ctxwire.model.values import check_count, from_json, to_json
+from ctxwire.telemetry.instruments import are_on
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,8 @@ async def append(
 
     await run(add_all, in_thread=is_large(stored))
     version, replayed, write_id = await log.commit(change, key=key, expect_version=expect_version)
+    if are_on() and rewind_to is None and not replayed:
+        await reuse.after_append(log, stored, version)
     # From the messages as given, since a tool needs the arguments that redaction hides.
     calls = [
         call

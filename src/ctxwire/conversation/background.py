@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 
 from ctxwire.errors import CtxwireError
+from ctxwire.telemetry.logs import with_traceback
 
 logger = logging.getLogger("ctxwire")
 
@@ -23,7 +24,8 @@ class Background:
             try:
                 await work()
             except Exception as error:
-                logger.warning("%s failed: %s", what, error, exc_info=not isinstance(error, CtxwireError))
+                cause = error if isinstance(error, CtxwireError) else with_traceback(error)
+                logger.warning("%s failed: %s", what, cause)
 
         place = asyncio.get_running_loop(), key
         if (task := self._tasks.get(place)) is None or task.done():

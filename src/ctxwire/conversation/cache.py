@@ -12,6 +12,7 @@ from ctxwire.storage.records import START, Tip, tip_of
 
 if TYPE_CHECKING:
     from ctxwire.conversation.following import Follower
+    from ctxwire.conversation.reuse import Offer
 
 _LOOK_FOR_SUSPENDED_EVERY = 10_000
 # Each question leaves other compressed forms behind, so one conversation's must not grow without end.
@@ -45,6 +46,8 @@ class View:
     followers: list["Follower"] = field(default_factory=list)
     vectors: dict[str, Any] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
+    # The last prompt that was made from it, until its reply is seen.
+    offer: "Offer | None" = None
 
 
 class Cache:
@@ -60,6 +63,9 @@ class Cache:
 
     def tip(self, name: str) -> Tip | None:
         return view.tip if (view := self._views.get(name)) else None
+
+    def held(self, name: str) -> View | None:
+        return self._views.get(name)
 
     def view(self, name: str, known: Tip | None, page: Page) -> View:
         """The entries that are sure to be of the same history as `page`, which was read with `known`."""

@@ -15,6 +15,8 @@ from ctxwire.errors import BudgetTooSmall
 from ctxwire.model.messages import text_of
 from ctxwire.model.tools import READ_ARTIFACT, artifact_query
 from ctxwire.storage.naming import fingerprint
+from ctxwire.telemetry import metrics
+from ctxwire.telemetry.logs import with_traceback
 
 logger = logging.getLogger("ctxwire")
 
@@ -67,6 +69,7 @@ class Shrinker:
 
     def remembered(self, key: Hashable, work: Callable[[], str]) -> str:
         text: str | None = self.memo.get(key := (key, self._counted_as))
+        metrics.CACHE_LOOKUPS.count("compression", "miss" if text is None else "hit")
         if text is None:
             self.memo.put(key, text := work(), sys.getsizeof(text))
         return text
@@ -103,9 +106,8 @@ class Shrinker:
                 raise
             # The result stays in the log, so its compressor's fault would fail every later prompt.
             if not isinstance(error, BudgetTooSmall):
-                logger.exception(
-                    "The compressor for %s failed, so the built-in one is used.", payload.tool or payload.content_type
-                )
+                message = "The compressor for %s failed, so the built-in one is used. %s"
+                logger.error(message, payload.tool or payload.content_type, with_traceback(error))
         return self._shrink(payload, budget, None, hints)
 
     def _shrink(self, payload: Payload, budget: int, custom: Compressor | None = None, hints: Hints = NO_HINTS) -> str:

@@ -15,6 +15,7 @@ from ctxwire.conversation.loading import load_once
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import run
 from ctxwire.conversation.vectors import compare
+from ctxwire.errors import InvalidInput
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.values import check_text, to_json
 from ctxwire.storage.naming import fingerprint, tenant_key
@@ -87,7 +88,7 @@ class _Consultation:
             # Places and not names: a name can be someone's data, and this outlives their conversation.
             places = [names.index(name) for name in dict.fromkeys(ranked) if name in names]
             if not places:
-                raise ValueError("it named none of the fields")
+                raise InvalidInput("it named none of the fields")
             return to_json(places)
 
         key = f"{tenant_key(self.log.address.tenant_id)}:ranking:{fingerprint(ascii([tool, names]).encode())}"

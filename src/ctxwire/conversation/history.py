@@ -15,6 +15,7 @@ from ctxwire.model.messages import Message
 from ctxwire.storage.backend import Page, Read
 from ctxwire.storage.codec import unpack
 from ctxwire.storage.records import Record
+from ctxwire.telemetry import metrics
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -89,11 +90,13 @@ async def open_view(
     cache, name = log.site.cache, log.name
     known = cache.tip(name)
     read = Read(max(after, known.version) if known else after, before, limit, newest, fields, (), log.renew, known)
-    page = await log.site.backend.read(name, read)
+    page = await log.backend().read(name, read)
     if page is None:
         cache.drop(name)
         return None
     view = cache.view(name, known, page)
+    if log.renew:
+        metrics.CACHE_LOOKUPS.count("history", "hit" if view.entries else "miss")
     if page.entries:
         await _decode(log, page, view, page.entries, hidden_edges(rewinds) if (rewinds := page.head["rewinds"]) else [])
     return page, view

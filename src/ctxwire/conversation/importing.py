@@ -111,14 +111,14 @@ async def import_line(log: Log, line: Line) -> bool:
     if len(set(keys)) < len(keys):
         raise InvalidInput("Two of the conversation's writes have the same id or key.")
 
-    if page := await log.site.backend.read(log.name, Read(renew=False, known=tips[-1])):
+    if page := await log.backend().read(log.name, Read(renew=False, known=tips[-1])):
         if page.holds_known:
             return False
         if tip_of(page.head) not in tips:
             raise VersionConflict(f"The store has another conversation {line.conversation_id} of this user.")
         del writes[: tips.index(tip_of(page.head))]
     for write in writes:
-        await log.site.backend.write(log.name, write)
+        await log.backend().write(log.name, write)
     return True
 
 

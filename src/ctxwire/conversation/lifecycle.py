@@ -2,6 +2,7 @@
 
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.site import Site
+from ctxwire.conversation.traced import store_span
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.header import Retention, Status
 from ctxwire.model.identity import Identity
@@ -44,7 +45,8 @@ async def set_retention(log: Log, retention: Retention) -> None:
 async def erase(site: Site, owner: Identity, name: str | None) -> int:
     """One of the owner's conversations, or all."""
     user = user_key(owner.tenant_id, owner.user_id)
-    erased = await site.backend.erase(user, name)
+    with store_span("erase"):
+        erased = await site.backend.erase(user, name)
     await site.profiles.invalidate(owner)
     site.cache.drop(name or user)
     return len(erased)

@@ -8,13 +8,15 @@ from ctxwire.conversation.cache import lineage_of
 from ctxwire.conversation.entries import Author, Change
 from ctxwire.conversation.offloading import LARGE, run
 from ctxwire.conversation.site import Site
+from ctxwire.conversation.traced import TracedBackend
 from ctxwire.errors import ConversationNotFound, StoreUnavailable, VersionConflict
 from ctxwire.model.identity import Address
 from ctxwire.model.values import check_name
-from ctxwire.storage.backend import Page, Read, Write
+from ctxwire.storage.backend import Backend, Page, Read, Write
 from ctxwire.storage.codec import unpack, unpacked_size
 from ctxwire.storage.naming import address_text, conversation_name, fingerprint
 from ctxwire.storage.records import tip_of
+from ctxwire.telemetry.providers import is_tracing
 
 # Bounds on one read, so that a long history does not hold up the store's other callers.
 ENTRIES_PER_READ = 1000
@@ -40,6 +42,9 @@ class Log:
         self.name = conversation_name(address)
         self._address_text = address_text(address)
 
+    def backend(self) -> Backend | TracedBackend:
+        return TracedBackend(self.site.backend, self.address.conversation_id) if is_tracing() else self.site.backend
+
     def change(self) -> Change:
         return Change(self.author())
 
@@ -57,7 +62,7 @@ class Log:
         write = await run(sealed, in_thread=change.json_size >= LARGE)
         while True:
             try:
-                write_id, version = await self.site.backend.write(self.name, write)
+                write_id, version = await self.backend().write(self.name, write)
                 return Committed(version, write_id != write.id, write_id)
             except VersionConflict:
                 if (expected := write.expect_version) is None or not (later := await self._after_summaries(expected)):
@@ -66,7 +71,7 @@ class Log:
 
     async def _after_summaries(self, version: int) -> int | None:
         """A later version, if only summaries follow this one. They change no message, so they are no conflict."""
-        page = await self.site.backend.read(self.name, Read(version, limit=4, renew=False))
+        page = await self.backend().read(self.name, Read(version, limit=4, renew=False))
         if page and page.entries and all(unpack(record.body)["kind"] == "summary" for record in page.entries):
             return page.entries[-1].version
         return None
@@ -87,7 +92,7 @@ class Log:
         )
 
     async def head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page | None:
-        return await self.site.backend.read(self.name, Read(fields=fields, artifacts=artifacts, renew=self.renew))
+        return await self.backend().read(self.name, Read(fields=fields, artifacts=artifacts, renew=self.renew))
 
     async def existing_head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page:
         if (page := await self.head(fields=fields, artifacts=artifacts)) is None:
@@ -97,7 +102,7 @@ class Log:
 
     async def read_more(self, first: Page, read: Read) -> Page:
         """More of the history that `first` is of, or HistoryChanged."""
-        page = await self.site.backend.read(self.name, read._replace(renew=False, known=tip_of(first.head)))
+        page = await self.backend().read(self.name, read._replace(renew=False, known=tip_of(first.head)))
         if page is None or not page.holds_known or lineage_of(page) != lineage_of(first):
             raise HistoryChanged
         return page

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ctxwire.assembly.timeline import History
 from ctxwire.conversation.following import Present
 from ctxwire.conversation.log import Log
+from ctxwire.errors import InvalidInput
 from ctxwire.model.messages import text_of
 from ctxwire.model.protocols import Embedder
 
@@ -56,8 +57,8 @@ async def _embed(embedder: Embedder, texts: Sequence[str]) -> list[Vector]:
     # Endpoints refuse an empty text.
     matrix = np.array(await embedder.embed([text.strip() or "." for text in texts]), dtype=np.float32)
     if matrix.ndim != 2 or len(matrix) != len(texts):
-        raise ValueError(f"it did not return one vector for each of {len(texts)} texts")
+        raise InvalidInput(f"it did not return one vector for each of {len(texts)} texts")
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
     if not (np.isfinite(lengths) & (lengths > 0)).all():
-        raise ValueError("it returned a vector that is zero or not finite")
+        raise InvalidInput("it returned a vector that is zero or not finite")
     return list(matrix / lengths)

@@ -6,12 +6,14 @@ from typing import Any
 
 from ctxwire.conversation.loading import load_once
 from ctxwire.conversation.scrubbing import Scrubber
+from ctxwire.conversation.traced import store_span
 from ctxwire.errors import InvalidConfig
 from ctxwire.model import limits
 from ctxwire.model.identity import Identity
 from ctxwire.model.values import to_json
 from ctxwire.storage.backend import Backend
 from ctxwire.storage.naming import user_key
+from ctxwire.telemetry import metrics
 
 ProfileLoader = Callable[[Identity], Awaitable[Mapping[str, Any] | None]]
 
@@ -31,7 +33,11 @@ class Profiles:
                 "This store has no profile_loader. Pass one to Store.from_url(), or read header().profile."
             )
 
+        outcome = "hit"
+
         async def load() -> bytes:
+            nonlocal outcome
+            outcome = "miss"
             profile = await loader(user)
             if not isinstance(profile, Mapping | None):
                 raise InvalidConfig(f"profile_loader must return a dict or None, not {type(profile).__name__}.")
@@ -39,7 +45,10 @@ class Profiles:
             limits.check_limit("The profile", len(encoded), "bytes as JSON", limits.MESSAGE_BYTES)
             return encoded
 
-        return await load_once(self.backend, _key(user), load, keep_for=self.ttl, claim_for=_LOAD_MILLISECONDS)
+        with store_span("load_profile"):
+            found = await load_once(self.backend, _key(user), load, keep_for=self.ttl, claim_for=_LOAD_MILLISECONDS)
+        metrics.CACHE_LOOKUPS.count("profile", outcome)
+        return found
 
     async def invalidate(self, user: Identity) -> None:
         await self.backend.forget(_key(user))

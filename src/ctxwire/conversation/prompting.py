@@ -14,7 +14,7 @@ from ctxwire.assembly.plans import Plan
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot, hash_of
 from ctxwire.assembly.recall import Recall
 from ctxwire.assembly.summarising import is_due
-from ctxwire.conversation import recording, summaries
+from ctxwire.conversation import recording, reporting, reuse, summaries
 from ctxwire.conversation.compressing import Shrinker
 from ctxwire.conversation.following import Present, read_present
 from ctxwire.conversation.hinting import with_hints
@@ -23,23 +23,47 @@ from ctxwire.conversation.lifecycle import status_of
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import LARGE, LARGE_TOKENS, run
 from ctxwire.conversation.request import Request
+from ctxwire.conversation.traced import store_span
 from ctxwire.counting import as_text
-from ctxwire.errors import ConversationSuspended, InvalidConfig
+from ctxwire.errors import BudgetTooSmall, ConversationSuspended, InvalidConfig
 from ctxwire.model.fields import DOCUMENT, PREFERENCE, PROFILE
 from ctxwire.model.header import Document
 from ctxwire.model.values import copy_json
+from ctxwire.telemetry import metrics
+from ctxwire.telemetry.instruments import are_on
+from ctxwire.telemetry.spans import span
+
+
+async def build_prompt(log: Log, request: Request, version: int | None) -> Prompt:
+    with span("ctxwire.assemble", log.address.conversation_id) as assembling:
+        prompt = await _build(log, request, version)
+        if assembling:
+            await reporting.describe(assembling, log, request, prompt)
+        return prompt
 
 
 @of_one_history
-async def build_prompt(log: Log, request: Request, version: int | None) -> Prompt:
-    """One of an earlier version is neither recorded nor a reason to summarise."""
+async def _build(log: Log, request: Request, version: int | None) -> Prompt:
+    """One of an earlier version is neither recorded, nor reported, nor a reason to summarise."""
     present = await read_present(log, model=request.model, encoding=request.encoding, version=version)
     page, site = present.page, log.site
     if version is None and page and site.strict_suspension and status_of(page.head, page.now) == "suspended":
         raise ConversationSuspended("The conversation has been idle. Take a turn or append a message to resume it.")
-    prompt, layout, plan = await compose(log, present, request)
-    if version is None and page and log.renew:
-        await recording.record(log, present, request, layout, prompt)
+    is_served = version is None and log.renew
+    try:
+        prompt, layout, plan = await compose(log, present, request)
+    except BudgetTooSmall:
+        if is_served:
+            metrics.PROMPTS.count(site.plans.choose(request.policy, log.name)[0], "too_small")
+        raise
+    if is_served:
+        reporting.report(prompt, plan)
+    if is_served and page:
+        if are_on():
+            await reuse.after_prompt(log, present.view, layout, prompt)
+        if site.snapshots:
+            with store_span("record_prompt"):
+                await recording.record(log, present, request, layout, prompt)
         snapshot = prompt.snapshot
         summaries.start_if_due(log, present, partial(is_due, plan=plan, demand=snapshot.demand, budget=snapshot.budget))
     return prompt

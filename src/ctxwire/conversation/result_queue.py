@@ -12,6 +12,7 @@ from ctxwire.conversation import envelopes, results
 from ctxwire.conversation.entries import to_datetime
 from ctxwire.conversation.result_worker import Worker
 from ctxwire.conversation.store import Store
+from ctxwire.conversation.traced import store_span
 from ctxwire.errors import BacklogFull, InvalidConfig, InvalidToken, NoContext
 from ctxwire.model.identity import Identity
 from ctxwire.model.messages import ResultStatus
@@ -47,6 +48,7 @@ class ResultQueue:
         if not isinstance(store, Store):
             raise InvalidConfig("ResultQueue takes a Store, such as Store.from_url(url).")
         self._sites, self._limits = store._sites, (max_events, max_bytes)
+        self._backlogs = store._backlogs
         self._streams: dict[str | None, Stream] = {}
         for tenant, site in self._sites.items():
             if (stream := open_stream(site.backend)) is None:
@@ -76,7 +78,11 @@ class ResultQueue:
         details = results.check_details(call, status, duration, content_type, transient, metadata)
         key = f"event:{event_id}" if key is None else key
         body = await envelopes.seal(self._sites[tenant], result, details, transient_budget, key)
-        if not await self._streams[tenant].publish(event_id, address, body, *self._limits):
+        with store_span("publish", token.conversation_id):
+            is_queued = await self._streams[tenant].publish(event_id, address, body, *self._limits)
+        # With no worker running, nobody else would.
+        self._backlogs.report_if_due()
+        if not is_queued:
             raise BacklogFull(
                 "The queue would pass {:,} events or {:,} bytes. Start a worker, or clear its dead letters.".format(
                     *self._limits
@@ -89,6 +95,7 @@ class ResultQueue:
         check_keyring(keyring)
         check_number("reclaim_after", reclaim_after, least=0.001, error=InvalidConfig)
         async with asyncio.TaskGroup() as workers:
+            workers.create_task(self._backlogs.keep_reporting())
             for tenant, stream in self._streams.items():
                 workers.create_task(Worker(self._sites[tenant], stream, keyring, audience, reclaim_after).run())
 

@@ -13,6 +13,7 @@ from ctxwire.conversation.site import Site
 from ctxwire.errors import CtxwireError, StoreUnavailable
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.storage.naming import parse_address
+from ctxwire.telemetry.logs import describe
 
 if TYPE_CHECKING:
     from ctxwire.storage.redis.queue import Event, Stream
@@ -98,13 +99,13 @@ class Worker:
         except StoreUnavailable:
             raise
         except Exception as error:
-            await self._bury(event, str(error) if isinstance(error, CtxwireError) else repr(error))
+            await self._bury(event, str(error) if isinstance(error, CtxwireError) else repr(error), describe(error))
         else:
             await self._stream.settle("finish", event)
 
-    async def _bury(self, event: "Event", reason: str) -> None:
+    async def _bury(self, event: "Event", reason: str, logged: str | None = None) -> None:
         if await self._stream.settle("bury", event, reason):
-            logger.error("The tool result %s is a dead letter: %s", event.id, reason)
+            logger.error("The tool result %s is a dead letter: %s", event.id, logged or reason)
 
     async def _prune(self) -> None:
         """So that erasure and expiry reach dead letters too."""

@@ -15,6 +15,7 @@ from ctxwire.compression.custom import Compressor, check_compressors
 from ctxwire.conversation import lifecycle
 from ctxwire.conversation.advisers import Advisers
 from ctxwire.conversation.background import Background
+from ctxwire.conversation.backlogs import REPORT_EVERY, Backlogs
 from ctxwire.conversation.cache import Cache
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.exporting import export_line
@@ -22,6 +23,7 @@ from ctxwire.conversation.listing import list_conversations
 from ctxwire.conversation.profiles import ProfileLoader, Profiles
 from ctxwire.conversation.scrubbing import Scrubber
 from ctxwire.conversation.site import Site
+from ctxwire.conversation.traced import store_span
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput, NoContext
 from ctxwire.model.entities import Extractor
@@ -35,6 +37,8 @@ from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.backend import Backend, Clock, Scope, Timing
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.opening import identity_of, open_backend, open_tiers
+from ctxwire.telemetry import metrics
+from ctxwire.telemetry.logs import with_traceback
 
 if TYPE_CHECKING:
     from ctxwire.storage.tiers.backend import TieredBackend
@@ -58,13 +62,16 @@ class Store:
         tiers: Iterable["TieredBackend"],
         retention: Retention | RetentionRule | None,
         timing: Timing,
+        backlogs: Backlogs,
     ) -> None:
         self._sites = sites
         self._tiers = list(tiers)
         self._retention = retention
         self._timing = timing
+        self._backlogs = backlogs
         for backend in self._tiers:
             backend.rule = None if retention is None else self._days_for
+            backend.archiver.every(REPORT_EVERY, backlogs.report)
 
     @classmethod
     def from_url(
@@ -163,7 +170,10 @@ class Store:
         }
         # Every append counts tokens. The vocabulary is slow to load, so start-up pays and not a request.
         TokenCounter().text("")
-        return cls(sites, tiers.values(), retention, timing)
+        # Tenants may share a Redis, whose backlog must count once.
+        apart = {identity_of(front): tenant for tenant, (front, _) in places.items()}.values()
+        backlogs = Backlogs([sites[one] for one in apart], [tiers[one] for one in apart if one in tiers])
+        return cls(sites, tiers.values(), retention, timing, backlogs)
 
     def conversation(
         self,
@@ -194,7 +204,8 @@ class Store:
         """A page of a user's conversations or a tenant's, the last changed first."""
         scope = _scope(tenant_id, user_id)
         backend = self._site(tenant_id).backend
-        return await list_conversations(backend, scope, changed_since, limit, cursor, self._timing.now())
+        with store_span("list"):
+            return await list_conversations(backend, scope, changed_since, limit, cursor, self._timing.now())
 
     async def export_lines(
         self, *, user_id: str | None = None, tenant_id: str | None = None, conversation_id: str | None = None
@@ -281,8 +292,9 @@ class Store:
         rule, conversation = self._retention, self._looking_at(parse_address(address))
         try:
             return lifecycle.to_days(await rule(conversation) if callable(rule) else rule)
-        except Exception:
-            logger.exception("The retention rule failed, so the conversation %s is kept for now.", conversation.id)
+        except Exception as error:
+            message = "The retention rule failed, so the conversation %s is kept for now. %s"
+            logger.error(message, conversation.id, with_traceback(error))
             return None
 
 
@@ -290,6 +302,8 @@ def current_conversation() -> Conversation:
     """The conversation that the current context token names. A handle, with no I/O."""
     context = current_context()
     if context is None or (token := context.token) is None:
+        # Where a token is not required, this is the only sign that a caller has dropped it.
+        metrics.INJECTIONS.count("handler", "missing")
         raise NoContext(
             "There is no context token. A request needs X-Conversation-Id at the gateway; "
             "code outside a request needs use_token() or bind_context()."

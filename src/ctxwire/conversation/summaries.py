@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from opentelemetry.context import Context
+
 from ctxwire.assembly.summarising import SUMMARY_TOKENS, backlog_of, extract, lines_of
 from ctxwire.assembly.timeline import History
 from ctxwire.conversation.entries import Author
@@ -15,11 +17,12 @@ from ctxwire.conversation.history import of_one_history
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.shielding import once_shielded
 from ctxwire.counting import TokenCounter, as_text
-from ctxwire.errors import ConversationClosed, ConversationNotFound
+from ctxwire.errors import ConversationClosed, ConversationNotFound, InvalidInput
 from ctxwire.model.messages import text_of
 from ctxwire.model.protocols import Summariser
 from ctxwire.model.summary import Summary
 from ctxwire.model.values import check_text
+from ctxwire.telemetry.spans import current_parent, span
 
 # No request waits for it, so a model may take longer than it may for a prompt.
 _MODEL_SECONDS = 60
@@ -32,7 +35,9 @@ _POLL = 0.05
 
 def start_if_due(log: Log, present: Present, is_due: Callable[[History], bool]) -> None:
     if present.page and log.renew and not present.page.head["closed"] and is_due(present.history):
-        log.site.background.start(("summary", log.name), "A summary", partial(_summarise, log, is_due))
+        log.site.background.start(
+            ("summary", log.name), "A summary", partial(_summarise, log, is_due, current_parent())
+        )
 
 
 @of_one_history
@@ -48,7 +53,7 @@ async def summarise_now(log: Log) -> Summary | None:
 
 
 @of_one_history
-async def _summarise(log: Log, is_due: Callable[[History], bool]) -> bool:
+async def _summarise(log: Log, is_due: Callable[[History], bool], parent: Context | None = None) -> bool:
     """False if another worker is at it."""
     backend, key, claim = log.site.backend, f"{log.name}:summarising", secrets.token_bytes(16)
 
@@ -59,10 +64,11 @@ async def _summarise(log: Log, is_due: Callable[[History], bool]) -> bool:
     try:
         if await backend.swap(key, None, claim, _CLAIM_MILLISECONDS) != claim:
             return False
-        # Read under the claim, since another worker may have just finished.
-        present = await read_present(log)
-        if present.page and is_due(present.history) and (parts := await _compose(log, present)):
-            await _store(log, present, parts)
+        with span("ctxwire.summarise", log.address.conversation_id, parent=parent):
+            # Read under the claim, since another worker may have just finished.
+            present = await read_present(log)
+            if present.page and is_due(present.history) and (parts := await _compose(log, present)):
+                await _store(log, present, parts)
         return True
     finally:
         await release()
@@ -106,7 +112,7 @@ async def _ask(summariser: Summariser, previous: str, transcript: str, counter: 
         lines = [line.strip()[:600] for line in _SENTENCE_END.split(text) if line.strip()]
     check_text("A summary", text := extract(lines[:200], SUMMARY_TOKENS, counter))
     if not text:
-        raise ValueError("its summary was empty")
+        raise InvalidInput("its summary was empty")
     if not structured:
         return {"text": text}
     kept = [line.partition(": ") for line in text.splitlines()]

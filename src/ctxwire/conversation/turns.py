@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.shielding import once_shielded
+from ctxwire.conversation.traced import store_span
 from ctxwire.errors import ConversationBusy, NoContext, StoreUnavailable, TurnLost
 from ctxwire.model.values import check_number
 from ctxwire.propagation.context import (
@@ -23,6 +24,7 @@ from ctxwire.propagation.context import (
     leave_turn,
 )
 from ctxwire.storage.backend import LeaseAction
+from ctxwire.telemetry import metrics
 
 logger = logging.getLogger("ctxwire")
 
@@ -48,13 +50,9 @@ class Lease:
             if not (take_over or joined.ended):
                 raise TurnLost("The turn that this request is part of ran out or was taken over.")
 
-        deadline, pause = time.monotonic() + wait, 0.01
         try:
-            while not await self.ask("take_over" if take_over else "acquire", self.turn):
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise ConversationBusy("Another turn of this conversation is under way.")
-                await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
-                pause = min(pause * 2, _LONGEST_POLL)
+            with store_span("take_turn", self._log.address.conversation_id):
+                await self._acquire(wait, take_over)
         except asyncio.CancelledError:
             # The store may have granted it all the same.
             await self.release()
@@ -62,6 +60,16 @@ class Lease:
         if self._renews:
             self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
         return self.turn
+
+    async def _acquire(self, wait: float, take_over: bool) -> None:
+        deadline, pause = time.monotonic() + wait, 0.01
+        while not await self.ask("take_over" if take_over else "acquire", self.turn):
+            if (left := deadline - time.monotonic()) <= 0:
+                metrics.TURNS.count("busy")
+                raise ConversationBusy("Another turn of this conversation is under way.")
+            await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
+            pause = min(pause * 2, _LONGEST_POLL)
+        metrics.TURNS.count("taken")
 
     async def _keep_renewing(self) -> None:
         while True:
@@ -81,7 +89,8 @@ class Lease:
             self._renewal.cancel()
             await asyncio.wait([self._renewal])
         try:
-            self.turn.ended = await self.ask("release", self.turn)
+            with store_span("release_turn", self._log.address.conversation_id):
+                self.turn.ended = await self.ask("release", self.turn)
         except StoreUnavailable as error:
             logger.warning("Could not release a turn, which runs out within %g seconds: %s", self._seconds, error)
 

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from ctxwire.errors import InvalidInput
+
 _SAME_FROM = 0.95
 _NUMBER = re.compile(r"\d+")
 
@@ -13,7 +15,7 @@ _Vector = tuple[float, ...]
 def compare(passages: Sequence[str], vectors: Sequence[Sequence[float]]) -> tuple[tuple[float, ...], tuple[int, ...]]:
     """For each passage: its cosine with the query, and the first that says the same. The query's vector is first."""
     if len(vectors) != len(passages) + 1:
-        raise ValueError(f"it returned {len(vectors)} vectors for {len(passages) + 1} texts")
+        raise InvalidInput(f"it returned {len(vectors)} vectors for {len(passages) + 1} texts")
     query, *units = map(_unit, vectors)
     firsts: dict[tuple[str, ...], list[int]] = {}
     same_as = []
@@ -28,7 +30,7 @@ def compare(passages: Sequence[str], vectors: Sequence[Sequence[float]]) -> tupl
 
 def _unit(vector: Sequence[float]) -> _Vector:
     if not 0 < (length := math.hypot(*vector)) < math.inf:
-        raise ValueError("it returned a vector that is zero or not finite")
+        raise InvalidInput("it returned a vector that is zero or not finite")
     return tuple(float(part) / length for part in vector)
 
 

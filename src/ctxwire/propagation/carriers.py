@@ -49,7 +49,8 @@ def extract(
     check_number("grace", grace)
     pairs = carrier.items() if isinstance(carrier, Mapping) else carrier or ()
     headers = pick((name.lower(), value) for name, value in pairs if isinstance(name, str | bytes))
-    arrival = read_arrival(headers, partial(keyring.verify, audience=audience, grace=grace), required=required)
+    verify = partial(keyring.verify, audience=audience, grace=grace)
+    arrival = read_arrival(headers, verify, "extract", required=required)
     token, parent, _ = arrival or (None, None, None)
     with job_context(token, store, parent, None):
         yield token

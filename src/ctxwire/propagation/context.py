@@ -5,14 +5,14 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ctxwire.errors import InvalidInput
 from ctxwire.propagation.token import TURN_HEADER, ContextToken
-from ctxwire.telemetry import TRACE_ID, Trace, continue_trace
+from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -194,7 +194,14 @@ def bind_context(function: Callable[P, R]) -> Callable[P, R]:
 def job_context(
     token: ContextToken | None, store: object, parent: Trace | None, turn: Turn | None, *, serving: bool = False
 ) -> Iterator[None]:
-    name = "ctxwire.service" if serving else "ctxwire.job"
-    tracing = continue_trace(name, parent, serving=serving) if token else nullcontext(None)
-    with tracing as trace, Context(token, store, trace, turn):
+    with trace_for(token, parent, serving=serving) as trace, Context(token, store, trace, turn):
         yield
+
+
+def trace_for(
+    token: ContextToken | None, parent: Trace | None, *, serving: bool
+) -> AbstractContextManager[Trace | None]:
+    if token is None:
+        return nullcontext(None)
+    name = "ctxwire.service" if serving else "ctxwire.job"
+    return continue_trace(name, parent, token.conversation_id, token.request_id, serving=serving)

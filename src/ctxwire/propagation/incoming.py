@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ctxwire.errors import InvalidToken
 from ctxwire.propagation.context import Turn
 from ctxwire.propagation.token import SIGNATURE_HEADER, TOKEN_HEADER, TURN_HEADER, ContextToken
-from ctxwire.telemetry import Trace
+from ctxwire.telemetry.metrics import INJECTIONS
+from ctxwire.telemetry.tracing import Trace
 
 Verify = Callable[[str, str], ContextToken]
 
@@ -38,13 +39,20 @@ def pick(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
     return headers
 
 
-def read_arrival(headers: Mapping[str, str], verify: Verify, *, required: bool) -> Arrival | None:
+def read_arrival(headers: Mapping[str, str], verify: Verify, place: str, *, required: bool) -> Arrival | None:
+    """`place` is what the count of injections calls the caller."""
     if _TOKEN not in headers:
         if required or _SIGNATURE in headers:
+            INJECTIONS.count(place, "missing")
             raise InvalidToken(f"The request has no {TOKEN_HEADER} header.")
         return None
-    if _TURN in headers and not _TURN_ID.fullmatch(headers[_TURN]):
-        raise InvalidToken(f"{TURN_HEADER} must be 32 hexadecimal digits.")
-    token = verify(headers[_TOKEN], headers.get(_SIGNATURE, ""))
+    try:
+        if _TURN in headers and not _TURN_ID.fullmatch(headers[_TURN]):
+            raise InvalidToken(f"{TURN_HEADER} must be 32 hexadecimal digits.")
+        token = verify(headers[_TOKEN], headers.get(_SIGNATURE, ""))
+    except InvalidToken:
+        INJECTIONS.count(place, "invalid")
+        raise
+    INJECTIONS.count(place, "ok")
     parent = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", "")) or Trace.named(token.trace_id)
     return Arrival(token, parent, Turn(headers[_TURN]) if _TURN in headers else None)

@@ -21,7 +21,7 @@ from ctxwire.propagation.token import (
     decode_token,
     encode_base64url,
 )
-from ctxwire.telemetry import Trace
+from ctxwire.telemetry.tracing import Trace
 
 DEFAULT_TOKEN_TTL = 15 * 60
 JWS_TYPE = "ctxwire+jwt"

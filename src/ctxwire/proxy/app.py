@@ -15,6 +15,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ctxwire.asgi import metrics
 from ctxwire.asgi.gateway import Identify, checked
 from ctxwire.asgi.identifiers import ApiKeys, JwtAuth
 from ctxwire.asgi.problems import FOR_OPENAI, refuse
@@ -34,6 +35,7 @@ from ctxwire.proxy.relay import Relay, raw_path
 from ctxwire.proxy.routing import Routes
 from ctxwire.proxy.upstreams import Upstreams
 from ctxwire.redaction.redactor import Redactor
+from ctxwire.telemetry.exporting import flush_exports
 
 _EXPOSED = ("X-Conversation-Id", "X-Request-Id", "Retry-After", "Idempotent-Replayed", "X-Should-Retry")
 _CLEAN_UP = 5
@@ -95,6 +97,8 @@ class Gateway:
     def _add_own_routes(self) -> None:
         config, store, add = self._config, self._store, self._routes.add
         add("/healthz", PlainTextResponse("ok"))
+        if config.metrics and metrics.PATH not in (route.prefix.lower().rstrip("/") for route in config.routes):
+            add(metrics.PATH, metrics.MetricsEndpoint(store, config.metrics_key))
         if store and config.conversations:
             endpoint = conversations.Conversations(store, config.model)
             add(conversations.PATH, self._entrance(endpoint, stateless=True))
@@ -136,6 +140,7 @@ class Gateway:
             await self._upstreams.close()
             if self._own_store:
                 await self._own_store.close()
+            await asyncio.to_thread(flush_exports)
 
 
 def _for_openai(endpoint: ASGIApp) -> ASGIApp:

@@ -134,6 +134,14 @@ class Config(Section):
     model: Model | None = Field(None, description="a table headed [model]")
     conversations: _Flag = True
     token_versions: _Flag = True
+    metrics: _Flag = True
+    metrics_key: str | None = Field(
+        None,
+        pattern=r"^[!-~]+$",
+        repr=False,
+        description='ASCII with no spaces, best as metrics_key_env = "SCRAPE_KEY"',
+    )
+    log_prompts: _Flag = False
     allowed_origins: list[_Origin] = Field([], description='a list of origins such as ["https://app.example.com"]')
     trusted_proxies: list[IPvAnyNetwork] = Field([], description='a list of addresses such as ["10.0.0.0/8"]')
     body_limit: int = Field(32 * 2**20, gt=0, description="a whole number of bytes, such as 1_000_000")

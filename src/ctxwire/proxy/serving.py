@@ -1,6 +1,7 @@
 """Runs the gateway under uvicorn."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 from starlette.types import ASGIApp
@@ -11,6 +12,8 @@ from ctxwire.proxy import create_gateway
 from ctxwire.proxy.app import Gateway
 from ctxwire.proxy.config import Config
 from ctxwire.proxy.loading import load_config, naming
+from ctxwire.telemetry.exporting import start_exporting
+from ctxwire.telemetry.prometheus import shared_by_workers
 
 # Workers are new processes, which read the config again.
 _CONFIG_VARIABLE = "CTXWIRE_GATEWAY_CONFIG"
@@ -27,19 +30,23 @@ def check(path: Path) -> tuple[Config, ASGIApp]:
 def run(path: Path, *, verbose: bool) -> None:
     config, app = check(path)
     os.environ[_CONFIG_VARIABLE] = str(path.resolve())
-    run_server(
-        "gateway",
-        app if config.workers == 1 else f"{__name__}:for_worker",
-        config.listen,
-        verbose=verbose,
-        factory=config.workers > 1,
-        workers=config.workers,
-        ws_max_size=config.body_limit,
-        timeout_graceful_shutdown=max(round(config.shutdown_timeout), 1),
-    )
+    start_exporting("gateway")
+    with shared_by_workers() if config.workers > 1 and config.metrics else nullcontext():
+        run_server(
+            "gateway",
+            app if config.workers == 1 else f"{__name__}:for_worker",
+            config.listen,
+            verbose=verbose,
+            log_prompts=config.log_prompts,
+            factory=config.workers > 1,
+            workers=config.workers,
+            ws_max_size=config.body_limit,
+            timeout_graceful_shutdown=max(round(config.shutdown_timeout), 1),
+        )
 
 
 def for_worker() -> ASGIApp:
+    start_exporting("gateway")
     app = create_gateway(os.environ[_CONFIG_VARIABLE])
     collect_seldom()
     return app

@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from ctxwire.asgi import metrics
 from ctxwire.asgi.context import ContextMiddleware
 from ctxwire.asgi.problems import response_for
 from ctxwire.conversation.result_queue import ResultQueue
@@ -18,6 +19,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.server import http, openapi, rpc
+from ctxwire.telemetry.exporting import flush_exports
 
 
 def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str | None) -> ASGIApp:
@@ -38,8 +40,13 @@ def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str
                 serving = rpc.serving(protos, grpc_listen, queue, keyring=keyring, store=store, audience=audience)
                 await stack.enter_async_context(serving)
             yield
+        await asyncio.to_thread(flush_exports)
 
-    open_routes = {"/healthz": PlainTextResponse("ok"), "/openapi.json": JSONResponse(openapi.document())}
+    open_routes: dict[str, ASGIApp] = {
+        "/healthz": PlainTextResponse("ok"),
+        "/openapi.json": JSONResponse(openapi.document()),
+    }
+    open_routes[metrics.PATH] = metrics.MetricsEndpoint(store)
     routes = [*http.routes(queue), *(Route(path, answer, methods=["GET"]) for path, answer in open_routes.items())]
     app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _as_problem})
     app.router.redirect_slashes = False

@@ -57,8 +57,16 @@ def recording_hops(app: ASGIApp, name: str, hop_file: Path) -> ASGIApp:
 
 
 def run_app(module: str, socket_fd: str, hop_file: str) -> None:
-    when_orphaned(lambda: os._exit(0))
-    name = module.removeprefix("services.").partition(".")[0]
+    from ctxwire.telemetry.exporting import flush_exports, start_exporting
+
+    def stop() -> None:
+        flush_exports()
+        os._exit(0)
+
+    when_orphaned(stop)
+    # Whatever name the demo itself was given, each process is a service of its own.
+    name = os.environ["OTEL_SERVICE_NAME"] = module.removeprefix("services.").partition(".")[0]
+    start_exporting(name)
     app = recording_hops(import_module(module).app, name, Path(hop_file))
     # Idle connections outlast httpx's five seconds, so that no client picks one up as it closes.
     config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=60)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import aclosing, asynccontextmanager, closing, contextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,10 @@ from ctxwire.asgi.problems import own_error, problem_of
 from ctxwire.asgi.settings import ExemptPaths
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
-from ctxwire.propagation.context import RequestContext
+from ctxwire.propagation.context import RequestContext, trace_for
 from ctxwire.propagation.incoming import Arrival, pick, read_arrival
 from ctxwire.propagation.keyring import Keyring, check_keyring
 from ctxwire.propagation.visits import Visit
-from ctxwire.telemetry import continue_trace
 
 Behaviour = Callable[[Any, Any], Any]
 Arrive = Callable[[], Arrival | None]
@@ -56,7 +55,7 @@ class _Interceptor:
         def arrive() -> Arrival | None:
             if call.method in self._exempt:
                 return None
-            return read_arrival(pick(call.invocation_metadata or ()), self._verify, required=self._required)
+            return read_arrival(pick(call.invocation_metadata or ()), self._verify, "grpc", required=self._required)
 
         kind = "_".join("stream" if one else "unary" for one in (handler.request_streaming, handler.response_streaming))
         behaviour = getattr(handler, kind)
@@ -138,7 +137,7 @@ def _visiting(arrive: Arrive, store: Store | None, call: Any) -> Iterator[Visit]
 async def _serving(arrive: Arrive, store: Store | None, call: Any) -> AsyncIterator[None]:
     try:
         token, parent, turn = arrive() or (None, None, None)
-        tracing = continue_trace("ctxwire.service", parent, serving=True) if token else nullcontext(None)
+        tracing = trace_for(token, parent, serving=True)
         with tracing as trace, (context := RequestContext(token, store, trace, turn)):
             try:
                 yield

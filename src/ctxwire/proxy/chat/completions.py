@@ -1,6 +1,7 @@
 """One turn of a conversation, from the request to the stored answer."""
 
 import aiohttp
+from opentelemetry.trace import SpanKind
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
@@ -10,11 +11,13 @@ from ctxwire.propagation.context import current_token
 from ctxwire.proxy.caller import Caller
 from ctxwire.proxy.chat import answers
 from ctxwire.proxy.chat.model import ModelUpstream, returned_headers
+from ctxwire.proxy.chat.model_span import describe_request, describe_status
 from ctxwire.proxy.chat.question import Question
 from ctxwire.proxy.chat.repeats import Key, replay
 from ctxwire.proxy.chat.turn import Turn
 from ctxwire.proxy.config import Model
 from ctxwire.proxy.errors import NotFound, allow
+from ctxwire.telemetry.spans import span
 
 PATH = "/v1/chat/completions"
 
@@ -50,12 +53,17 @@ class Completions:
         except (BudgetTooSmall, InvalidInput):
             await turn.take_back()
             raise
-        async with caller:
-            response = await self._upstream.complete(scope, body)
-        try:
-            return await self._answer(turn, response, caller, send)
-        finally:
-            response.release()
+        with span("chat", token.conversation_id, SpanKind.CLIENT) as turn.model_call:
+            if turn.model_call:
+                describe_request(turn.model_call, turn.options(), self._upstream.completions)
+            async with caller:
+                response = await self._upstream.complete(scope, body)
+            if turn.model_call:
+                describe_status(turn.model_call, response.status)
+            try:
+                return await self._answer(turn, response, caller, send)
+            finally:
+                response.release()
 
     async def _answer(self, turn: Turn, response: aiohttp.ClientResponse, caller: Caller, send: Send) -> None:
         limit = self._upstream.limit

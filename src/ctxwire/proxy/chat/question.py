@@ -61,7 +61,7 @@ class Question:
     async def for_model(
         self, conversation: Conversation, instructions: list[ChatMessage], pinned: dict[str, Any], model: Model
     ) -> bytes:
-        options = _filled(self.options, pinned)
+        options = filled(self.options, pinned)
         if self.is_streamed and model.stream_usage:
             options["stream_options"] = {**(options.get("stream_options") or {}), "include_usage": True}
         name = options.get("model")
@@ -99,7 +99,7 @@ def _check_options(options: dict[str, Any]) -> None:
             check_count(name, limit)
 
 
-def _filled(options: dict[str, Any], pinned: dict[str, Any]) -> dict[str, Any]:
+def filled(options: dict[str, Any], pinned: dict[str, Any]) -> dict[str, Any]:
     has_limit = any(options.get(name) is not None for name in _LIMITS)
     names = ("model", "temperature", "top_p", *(() if has_limit else ("max_tokens",)))
     return options | {

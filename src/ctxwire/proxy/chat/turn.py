@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from opentelemetry.trace import Span
+
 from ctxwire.conversation import fields
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.history import read_messages
@@ -12,7 +14,8 @@ from ctxwire.model.fields import SETTINGS, STATE
 from ctxwire.model.header import Settings
 from ctxwire.model.messages import ChatMessage, Message
 from ctxwire.proxy.chat.history import OF_CHAT, find_news, is_of_chat, may_repeat_history
-from ctxwire.proxy.chat.question import Question
+from ctxwire.proxy.chat.model_span import describe_answer
+from ctxwire.proxy.chat.question import Question, filled
 from ctxwire.proxy.chat.repeats import Key
 from ctxwire.proxy.config import Model
 
@@ -26,6 +29,7 @@ class Turn:
         self._conversation, self._key = conversation, key
         self._before: int | None = None
         self._has_new_instructions = False
+        self.model_call: Span | None = None
 
     async def read(self) -> Sequence[Message]:
         """No more than the request can be compared with."""
@@ -54,6 +58,10 @@ class Turn:
             self._has_new_instructions = True
         return request
 
+    def options(self) -> dict[str, Any]:
+        """Those that the model is asked with."""
+        return filled(self.question.options, self._pinned or {})
+
     async def take_back(self) -> None:
         """Hides what the model will never take, since it would spoil every later prompt."""
         conversation, before = self._conversation, self._before
@@ -74,3 +82,5 @@ class Turn:
             await self._conversation.append(answer, metadata={**OF_CHAT, **learned, **key})
 
         await once_shielded(store)()
+        if self.model_call:
+            await describe_answer(self.model_call, self._conversation._log, answer, learned)

@@ -49,6 +49,9 @@ class Stream:
     async def waiting(self) -> int:
         return int(await self._client.command(_BUCKET, "XLEN", _WAITING))
 
+    async def buried(self) -> int:
+        return int(await self._client.command(_BUCKET, "XLEN", _DEAD))
+
     async def dead(self) -> AsyncIterator[Event]:
         start = "-"
         while page := await self._client.command(_BUCKET, "XRANGE", _DEAD, start, "+", "COUNT", _PAGE):

@@ -49,6 +49,9 @@ class Archiver:
         self._background: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
         self._rounds: dict[asyncio.AbstractEventLoop, _Round] = {}
 
+    def every(self, seconds: float, work: Work) -> None:
+        self.chores.append(Chore(seconds, work))
+
     def start(self) -> None:
         if self._in_background and (loop := asyncio.get_running_loop()) not in self._background:
             self._background[loop] = task = _detached(self.run())

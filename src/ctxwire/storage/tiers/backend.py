@@ -10,7 +10,7 @@ from ctxwire.storage.prompts import Kept, Recording, by_id
 from ctxwire.storage.redis.backend import Detour, in_batches
 from ctxwire.storage.sql.prompts import find_prompts
 from ctxwire.storage.tiers.archive import Archive
-from ctxwire.storage.tiers.archiver import Archiver, Chore
+from ctxwire.storage.tiers.archiver import Archiver
 from ctxwire.storage.tiers.courier import Courier
 from ctxwire.storage.tiers.hot import Hot, base_of
 from ctxwire.storage.tiers.sweeping import Rule, reopen_reviews, sweep
@@ -31,7 +31,7 @@ class TieredBackend:
         self._courier = Courier(archive, self._syncer)
         self.archiver = Archiver(hot, self._syncer, self._courier, in_background=archiver)
         # Every archiver sweeps, since only some may have the rule.
-        self.archiver.chores.append(Chore(_SWEEP_EVERY, self.sweep))
+        self.archiver.every(_SWEEP_EVERY, self.sweep)
         self.rule: Rule | None = None
         self._write_through = write_through
         self.swap, self.forget = hot.swap, hot.forget

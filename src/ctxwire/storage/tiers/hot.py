@@ -25,11 +25,9 @@ class Hot(RedisBackend):
 
     async def unarchived(self, waited: int | None = None) -> tuple[list[str], StoreUnavailable | None]:
         """Those marked at least `waited` milliseconds ago, or all; and the error of a server that could not say."""
-        before, _, after = key_in("#", "unarchived").partition("#")
 
         async def on(server: Server, buckets: list[int]) -> list[str]:
-            call = json.dumps({"buckets": buckets, "before": before, "after": after})
-            now, busy = await self.client.run_on(server, _BUCKETS, (), [call])
+            now, busy = await self._busy(server, buckets)
             until = "+inf" if waited is None else now - waited
             lists = await in_batches(
                 self.client.command(bucket, "ZRANGEBYSCORE", key_in(bucket, "unarchived"), 0, until) for bucket in busy
@@ -39,6 +37,32 @@ class Hot(RedisBackend):
         answers = await self.client.on_primaries(on)
         failure = next((answer for answer in answers if isinstance(answer, StoreUnavailable)), None)
         return [name for answer in answers if isinstance(answer, list) for name in answer], failure
+
+    async def lag(self) -> tuple[int, int]:
+        """How many conversations are not archived, and the milliseconds that the first of them has waited."""
+
+        async def in_bucket(bucket: int, now: int) -> tuple[int, int]:
+            key, command = key_in(bucket, "unarchived"), self.client.command
+            first = await command(bucket, "ZRANGE", key, 0, 0, "WITHSCORES")
+            return await command(bucket, "ZCARD", key), now - int(float(first[1])) if first else 0
+
+        async def on(server: Server, buckets: list[int]) -> list[tuple[int, int]]:
+            now, busy = await self._busy(server, buckets)
+            return await in_batches(in_bucket(bucket, now) for bucket in busy)
+
+        found = [(0, 0)]
+        for answer in await self.client.on_primaries(on):
+            if isinstance(answer, StoreUnavailable):
+                raise answer
+            found += answer
+        return sum(count for count, _ in found), max(waited for _, waited in found)
+
+    async def _busy(self, server: Server, buckets: list[int]) -> tuple[int, list[int]]:
+        """The server's time, and those of its buckets that may have unarchived conversations."""
+        before, _, after = key_in("#", "unarchived").partition("#")
+        call = json.dumps({"buckets": buckets, "before": before, "after": after})
+        now, busy = await self.client.run_on(server, _BUCKETS, (), [call])
+        return now, busy
 
     async def backlog(self, name: str, entries: int, size: int) -> Backlog | None:
         """Whole writes, until there are that many entries or bytes. None if there is nothing to archive or check."""

@@ -6,14 +6,19 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import NamedTuple, Self
 
+from opentelemetry import context
 from opentelemetry import trace as otel
-from opentelemetry.context import Context
+
+from ctxwire.telemetry.providers import is_tracing
+from ctxwire.telemetry.spans import CONVERSATION_ID, span
 
 TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 _TRACEPARENT = re.compile(rf"00-({TRACE_ID.pattern})-((?!0{{16}})[0-9a-f]{{16}})-([0-9a-f]{{2}})")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
+_REQUEST_ID = "ctxwire.request.id"
 
 
 class Trace(NamedTuple):
@@ -45,11 +50,11 @@ class Trace(NamedTuple):
     @classmethod
     def active(cls) -> Self | None:
         """The position of OpenTelemetry's current span."""
-        span = otel.get_current_span().get_span_context()
-        if not span.is_valid:
+        current = otel.get_current_span().get_span_context()
+        if not current.is_valid:
             return None
-        ids = f"{span.trace_id:032x}", f"{span.span_id:016x}", f"{span.trace_flags:02x}"
-        return cls(*ids, span.trace_state.to_header())
+        ids = f"{current.trace_id:032x}", f"{current.span_id:016x}", f"{current.trace_flags:02x}"
+        return cls(*ids, current.trace_state.to_header())
 
     @classmethod
     def recording(cls) -> Self | None:
@@ -70,44 +75,64 @@ class Trace(NamedTuple):
         return headers
 
 
-def continue_trace(name: str, parent: Trace | None, *, serving: bool) -> AbstractContextManager[Trace]:
+def continue_trace(
+    name: str, parent: Trace | None, conversation_id: str, request_id: str, *, serving: bool
+) -> AbstractContextManager[Trace]:
     """Makes spans inside the block part of the parent's trace, or of a new one."""
-    has_provider = not isinstance(otel.get_tracer_provider(), otel.ProxyTracerProvider | otel.NoOpTracerProvider)
-    # An SDK can also be at work through a provider that was never made the global one.
+    has_provider = is_tracing()
+    # An SDK can also be at work through a provider that was never made the global one, and nothing lists those.
     if not has_provider and "opentelemetry.sdk.trace" not in sys.modules:
         return nullcontext(parent or Trace.new())
 
     active = Trace.recording()
     if active and (parent is None or parent.trace_id == active.trace_id):
+        # A job's span may be that of a batch, with many conversations.
+        if serving:
+            otel.get_current_span().set_attributes({CONVERSATION_ID: conversation_id, _REQUEST_ID: request_id})
         return nullcontext(active)
     if has_provider:
-        return _own_span(name, parent, otel.SpanKind.SERVER if serving else otel.SpanKind.INTERNAL)
-    return _under(parent or Trace.new())
+        kind = otel.SpanKind.SERVER if serving else otel.SpanKind.INTERNAL
+        return _own_span(name, parent, conversation_id, request_id, kind)
+    return _Remote(parent or Trace.new())
 
 
 @contextmanager
-def _own_span(name: str, parent: Trace | None, kind: otel.SpanKind) -> Iterator[Trace]:
-    context = otel.set_span_in_context(_remote_span(parent)) if parent else Context()
-    # An exception's text can quote a user's message, so it stays out of the span.
-    with otel.get_tracer("ctxwire").start_as_current_span(
-        name, context, kind, record_exception=False, set_status_on_exception=False
-    ):
+def _own_span(
+    name: str, parent: Trace | None, conversation_id: str, request_id: str, kind: otel.SpanKind
+) -> Iterator[Trace]:
+    under = otel.set_span_in_context(_Remote(parent)) if parent else context.Context()
+    with span(name, conversation_id, kind, under) as own:
+        if own:
+            own.set_attribute(_REQUEST_ID, request_id)
         yield Trace.active() or parent or Trace.new()
 
 
-@contextmanager
-def _under(parent: Trace) -> Iterator[Trace]:
-    with otel.use_span(_remote_span(parent)):
-        yield parent
+class _Remote(otel.NonRecordingSpan):
+    """A caller's span, which is the current one for a block. Its ids are parsed only if a tracer asks for them."""
 
+    def __init__(self, position: Trace) -> None:
+        self._position = position
 
-def _remote_span(position: Trace) -> otel.Span:
-    return otel.NonRecordingSpan(
-        otel.SpanContext(
+    def __enter__(self) -> Trace:  # type: ignore[override]
+        self._token = context.attach(otel.set_span_in_context(self))
+        return self._position
+
+    def __exit__(self, *_: object) -> None:
+        context.detach(self._token)
+
+    def __repr__(self) -> str:
+        return f"<the caller's span {self._position.span_id}>"
+
+    def get_span_context(self) -> otel.SpanContext:
+        return self._parsed
+
+    @cached_property
+    def _parsed(self) -> otel.SpanContext:
+        position = self._position
+        return otel.SpanContext(
             int(position.trace_id, 16),
             int(position.span_id, 16),
             is_remote=True,
             trace_flags=otel.TraceFlags(int(position.flags, 16)),
             trace_state=otel.TraceState.from_header([position.state]),
         )
-    )

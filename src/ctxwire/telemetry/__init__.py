@@ -1,0 +1,1 @@
+"""Spans, metrics and log lines. Until something is set up to receive them, each costs only a check."""

@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from ctxwire import InvalidConfig
+from ctxwire.cli.demo.deployment import APPS
+from ctxwire.telemetry.exporting import start_exporting
+from ctxwire.telemetry.providers import is_metering, is_tracing
+from tests.proxy.support import ALICE, gateway_command, running
+from tests.proxy.test_config import KEY, MODEL
+from tests.support.chat import user
+from tests.support.servers import free_port, wait_until
+from tests.telemetry.support import attributes, collecting, scrape
+
+ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
+NOWHERE = "http://127.0.0.1:1"
+
+
+def test_a_request_of_the_demo_is_one_trace_across_all_its_services(tmp_path):
+    with collecting() as collector:
+        environment = os.environ | {ENDPOINT: collector.url, "OTEL_SERVICE_NAME": "shell"}
+        demo = [sys.executable, "-P", "-m", "ctxwire", "demo", "--check"]
+        done = subprocess.run(demo, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+    traces = defaultdict(list)
+    for resource, span in collector.spans:
+        traces[span.trace_id].append((resource["service.name"], span))
+    whole = [spans for spans in traces.values() if {service for service, _ in spans} == set(APPS)]
+    assert whole
+    for spans in whole:
+        ids = {span.span_id for _, span in spans}
+        assert [(at, span.name) for at, span in spans if span.parent_span_id not in ids] == [
+            ("gateway", "ctxwire.gateway")
+        ]
+        assert len({attributes(span)["gen_ai.conversation.id"] for _, span in spans}) == 1
+    work = {(service, span.name) for spans in whole for service, span in spans}
+    assert {("inference", "ctxwire.assemble"), ("inference", "ctxwire.compress")} <= work
+    assert ("orders", "ctxwire.store.write") in work
+    assert ("inference", "ctxwire.prompts") in {(of["service.name"], one.name) for of, one in collector.metrics}
+    assert not any(text in collector.received for text in (b"door code", b"ORD-", b"Lisbon"))
+
+
+def test_the_gateways_workers_count_as_one_log_their_prompts_and_export_as_they_stop(tmp_path, model, redis_url, capfd):
+    path, port, count = tmp_path / "gateway.toml", free_port(), 12
+    top = f'listen = "127.0.0.1:{port}"\nworkers = 2\nlog_prompts = true\nstore = "{redis_url}"\n'
+    path.write_text(top + KEY + MODEL.replace(NOWHERE, model.url))
+    url, folder = f"http://127.0.0.1:{port}", tmp_path / "temporary"
+    folder.mkdir()
+
+    def chat(number):
+        headers = ALICE | {"x-conversation-id": f"c{number}"}
+        return client.post("/v1/chat/completions", json={"messages": [user("Hi")]}, headers=headers).status_code
+
+    with (
+        collecting() as collector,
+        running(gateway_command(path), port, **{ENDPOINT: collector.url, "TMPDIR": str(folder)}),
+        httpx.Client(base_url=url, headers={"connection": "close"}, timeout=60) as client,
+        ThreadPoolExecutor(4) as threads,
+    ):
+        # Each worker makes its file as it starts.
+        wait_until(lambda: len(list(folder.glob("*/counter_*"))) >= 2, 60)
+        assert list(threads.map(chat, range(count))) == [200] * count
+        assert [scrape(url)["ctxwire_prompts_total whole default"] for _ in range(3)] == [count] * 3
+
+    assert capfd.readouterr().err.count("prompt conversation_id=c") == count
+    assert sum(span.name == "chat" for _, span in collector.spans) == count
+    prompts = [(resource, one) for resource, one in collector.metrics if one.name == "ctxwire.prompts"]
+    by_worker = {resource["service.instance.id"]: one.sum.data_points[0].as_int for resource, one in prompts}
+    assert sum(by_worker.values()) == count
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OTEL_SERVICE_NAME": "named"},
+        {ENDPOINT: " "},
+        {ENDPOINT: NOWHERE, "OTEL_SDK_DISABLED": "TRUE"},
+        {ENDPOINT: NOWHERE, "OTEL_TRACES_EXPORTER": "none", "OTEL_METRICS_EXPORTER": "prometheus"},
+    ],
+)
+def test_nothing_is_exported_unless_it_is_asked_for(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    start_exporting("gateway")
+    assert (is_tracing(), is_metering()) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "advice"),
+    [("", r"Install ctxwire\[otel\],"), ("grpc", "otlp-proto-grpc"), ("http/json", "must be http/protobuf or grpc")],
+)
+def test_what_is_missing_for_an_export_is_named(monkeypatch, protocol, advice):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", NOWHERE)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    for package in ("http", "grpc"):
+        monkeypatch.setitem(sys.modules, f"opentelemetry.exporter.otlp.proto.{package}.trace_exporter", None)
+    with pytest.raises(InvalidConfig, match=advice):
+        start_exporting("gateway")
