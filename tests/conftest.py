@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import secrets
 from functools import partial
@@ -13,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from ctxwire import Keyring, Store
 from ctxwire.testing import Clock
+from tests.support.certificates import trust_one_root
 from tests.support.deployments import Cluster, Postgres, RedisServer
 from tests.support.vocabulary import offline_o200k
 
@@ -20,10 +22,32 @@ os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 hypothesis.settings.load_profile("seeded")
 
+LONGEST_FILES = {"test_fault_run.py", "test_demo.py"}
 
-def pytest_collection_finish():
-    # Walking all that the tests import would stall a full collection for seconds.
-    gc.freeze()
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # What the tests import is no garbage, and each walk over it would take seconds.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    # A long test at the end would leave the other processes idle.
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_certificates(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get("CTXWIRE_TEST_MODEL_URL", "").startswith("https:"):
+            trust_one_root(patch, tmp_path_factory.mktemp("certificates"))
+        yield
 
 
 @pytest.fixture
@@ -133,6 +157,12 @@ def rival(store):
 @pytest.fixture(scope="session")
 def o200k(tmp_path_factory):
     return offline_o200k(tmp_path_factory.mktemp("tiktoken"))
+
+
+@pytest.fixture(scope="session")
+def anthropic():
+    """The SDK. It takes seconds to import, which at collection every process would spend."""
+    return importlib.import_module("anthropic")
 
 
 @pytest.fixture

@@ -37,6 +37,8 @@ def closing(app, client):
 
 async def test_200_interleaved_requests_of_20_users_never_cross(keyring, store, open_store):
     dice = random.Random(2)
+    # As many as httpx opens. Its own queue compares each waiting request with each connection, again and again.
+    connections = asyncio.Semaphore(100)
 
     def hop(name, client, writes=True):
         async def endpoint(request):
@@ -63,7 +65,8 @@ async def test_200_interleaved_requests_of_20_users_never_cross(keyring, store, 
 
             async def send(user_id, tag):
                 headers = {"x-user": user_id, "x-conversation-id": "same-for-all", "x-request-id": tag}
-                hops = (await edge.get("/", params={"tag": tag}, headers=headers)).json()
+                async with connections:
+                    hops = (await edge.get("/", params={"tag": tag}, headers=headers)).json()
                 # Each service also read what the one before it wrote.
                 written = [[], [], [f"{tag} a"], [f"{tag} a", f"{tag} b"]]
                 assert hops == [[user_id, tag, seen] for seen in written]

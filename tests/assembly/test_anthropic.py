@@ -3,10 +3,9 @@ import copy
 import json
 import random
 import re
+from functools import cache
 
-import anthropic
 import pytest
-from anthropic.types import MessageParam
 from pydantic import TypeAdapter
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
@@ -21,7 +20,14 @@ PNG, PDF = (base64.b64encode(data).decode() for data in (b"\x89PNG\r\n\x1a\n\xff
 TEXTS = ["", " \n", "\u3000", "hello", "你好 \n", " two\nlines "]
 IDS = ["a", "a_2", "a.2", "functions.f:0", "", "调用", "call"]
 ARGUMENTS = ["{}", "", '{"a": [1]}', "[1]", "null", '{"cut', '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800"}']
-SDK_MESSAGE = TypeAdapter(MessageParam)
+
+
+@cache
+def sdk_message():
+    # Late, for the same reason as in the `anthropic` fixture.
+    from anthropic.types import MessageParam
+
+    return TypeAdapter(MessageParam)
 
 
 def text(words):
@@ -51,7 +57,7 @@ def assert_acceptable(request):
     assert request.get("system", "none").strip()
     waiting, used = [], []
     for index, turn in enumerate(request["messages"]):
-        checked = SDK_MESSAGE.validate_python(turn)
+        checked = sdk_message().validate_python(turn)
         for block, known in zip(turn["content"], checked["content"], strict=True):
             assert block.keys() == known.keys()
             assert all(each["text"].strip() for each in [block, *block.get("content", [])] if each["type"] == "text")
@@ -115,7 +121,7 @@ def test_any_prompt_is_acceptable_and_starts_with_the_shorter_one():
             before = request if now != [text("(start of the conversation)")] else None
 
 
-def test_the_sdk_sends_a_tool_conversation_as_it_is():
+def test_the_sdk_sends_a_tool_conversation_as_it_is(anthropic):
     received = []
 
     async def create(request):

@@ -30,59 +30,72 @@ def demo(folder, *options, **environment):
     return subprocess.run([*DEMO, *options], cwd=folder, env=os.environ | environment, capture_output=True, text=True)
 
 
-def test_the_demo_passes_on_a_private_redis_and_leaves_its_folder_empty(tmp_path):
-    done = demo(tmp_path, "--check")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "Store: Redis, a private redis-server" in done.stdout
-    assert "All 13 checks passed" in done.stdout
-    assert "I am no language model" in done.stdout
+def stopped_chat(folder, stop, *options):
+    """Chats, sends the signal, and sees that no process outlives the demo. Returns what it printed until then."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment = os.environ | {"TMPDIR": str(folder)}
+    with subprocess.Popen([*DEMO, "--chat", *options], cwd=folder, env=environment, text=True, **pipes) as process:
+        print("Do you accept Alipay?", file=process.stdin, flush=True)
+        printed = ""
+        while "We accept credit cards" not in printed:
+            line = process.stdout.readline()
+            assert line, printed + process.stderr.read()
+            printed += line
+        ports = {int(port) for port in re.findall(r"(?:127\.0\.0\.1:|port )(\d+)", printed)}
+        assert len(ports) == 8
+        assert all(map(accepts_connections, ports))
+        process.send_signal(stop)
+        assert "Traceback" not in process.stdout.read()
+        assert not process.stderr.read().strip()
+    wait_until(lambda: not any(map(accepts_connections, ports)))
+    return printed
+
+
+def assert_replayed(printed):
+    assert "2 of 2 conversations came back from the store unchanged" in printed
+    assert all(f"by {service}" in printed for service in ("dialogue", "inference", "orders"))
+    assert "FAILED" not in printed
+
+
+# Each start of the demo takes seven processes, so each of these tests shows several things.
+def test_the_demo_passes_on_a_private_redis_chats_and_leaves_nothing_after_ctrl_c(tmp_path):
+    printed = stopped_chat(tmp_path, signal.SIGINT)
+    assert "Store: Redis, a private redis-server" in printed
+    assert "All 13 checks passed" in printed
+    assert "I am no language model" in printed
     assert not list(tmp_path.iterdir())
 
 
 def test_without_redis_it_passes_on_sqlite_even_beside_a_users_own_services(tmp_path):
     (tmp_path / "services.py").write_text("raise SystemExit('the wrong module')")
     done = demo(tmp_path, "--check", PATH=str(tmp_path))
-    assert done.returncode == 0
+    assert (done.returncode, done.stderr) == (0, "")
     assert "Store: SQLite" in done.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["services.py"]
 
 
-@pytest.mark.parametrize("urls", ["redis", "sqlite"], indirect=True)
-def test_recorded_conversations_come_back_unchanged(tmp_path, urls):
+def test_recordings_come_back_unchanged_from_redis_and_no_process_outlives_a_killed_demo(tmp_path):
     (tmp_path / "recorded.jsonl").write_text("\n".join(LINES), "utf-8")
-    done = demo(tmp_path, "--check", "--replay", "recorded.jsonl", "--store", urls["url"])
+    assert_replayed(stopped_chat(tmp_path, signal.SIGKILL, "--replay", "recorded.jsonl"))
+
+
+def test_recordings_come_back_unchanged_from_a_given_sqlite_file(tmp_path, sqlite_url):
+    (tmp_path / "recorded.jsonl").write_text("\n".join(LINES), "utf-8")
+    done = demo(tmp_path, "--check", "--replay", "recorded.jsonl", "--store", sqlite_url)
     assert done.returncode == 0
-    assert "2 of 2 conversations came back from the store unchanged" in done.stdout
-    assert all(f"by {service}" in done.stdout for service in ("dialogue", "inference", "orders"))
+    assert_replayed(done.stdout)
 
 
-def test_a_failed_check_fails_the_run(tmp_path):
+def test_a_given_redis_is_used_and_a_failed_check_fails_the_run(tmp_path, redis_url, raw_redis):
     # Python imports this module at start-up, in the demo and in each service.
     (tmp_path / "sitecustomize.py").write_text(
         "import ctxwire\nctxwire.Message.to_openai = lambda message: {**message._body, 'content': 'garbled'}"
     )
     (tmp_path / "recorded.jsonl").write_text(LINES[1], "utf-8")
-    done = demo(tmp_path, "--check", "--replay", "recorded.jsonl", PYTHONPATH=str(tmp_path))
+    done = demo(tmp_path, "--check", "--replay", "recorded.jsonl", "--store", redis_url, PYTHONPATH=str(tmp_path))
     assert done.returncode == 1
     assert "FAILED: 0 of 1 conversations" in done.stdout
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_chat_answers_and_no_process_outlives_the_demo(tmp_path, stop):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([*DEMO, "--chat"], env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as process:
-        print("Do you accept Alipay?", file=process.stdin, flush=True)
-        printed = ""
-        while "We accept credit cards" not in printed:
-            line = process.stdout.readline()
-            assert line, printed
-            printed += line
-        ports = {int(port) for port in re.findall(r"(?:127\.0\.0\.1:|port )(\d+)", printed)}
-        assert len(ports) == 7
-        assert all(map(accepts_connections, ports))
-        process.send_signal(stop)
-        assert "Traceback" not in process.stdout.read()
-    wait_until(lambda: not any(map(accepts_connections, ports)))
-    assert stop == signal.SIGKILL or not list(tmp_path.iterdir())
+    assert raw_redis.keys("*:log")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import asyncio
+import importlib
 import typing
 
-import agents
 import pytest
 from openai import AsyncOpenAI
 from openai.types.responses import ResponseInputItemParam
@@ -26,7 +26,13 @@ ITEMS = [
 ]
 
 
-async def test_every_kind_of_item_comes_back_as_given_also_from_an_export(store, conversation, open_store):
+@pytest.fixture
+def agents():
+    """The SDK. It takes seconds to import, which at collection every process would spend."""
+    return importlib.import_module("agents")
+
+
+async def test_every_kind_of_item_comes_back_as_given_also_from_an_export(store, conversation, open_store, agents):
     shapes = typing.get_args(ResponseInputItemParam)
     kinds = [typing.get_args(typing.get_type_hints(shape)["type"])[0] for shape in shapes]
     items = [*ITEMS, *({"type": kind, "id": "x", "n": 2**70} for kind in kinds if isinstance(kind, str))]
@@ -45,7 +51,7 @@ async def alone():
         yield store.conversation("c1", user_id="alice")
 
 
-async def test_other_services_see_a_valid_chat_and_redaction_spares_what_is_sealed(alone):
+async def test_other_services_see_a_valid_chat_and_redaction_spares_what_is_sealed(alone, agents):
     session = AgentsSession(alone, session_settings=agents.SessionSettings(limit=len(ITEMS)))
     await session.add_items([{"type": "web_search_call", "action": {"query": "a@example.com"}}, *ITEMS])
     prompt = await alone.assemble(budget=4000)
@@ -73,7 +79,7 @@ async def test_popping_and_clearing_are_entries_and_no_item_is_popped_twice(conv
     assert "On its way." in str((await conversation.assemble(budget=4000, version=len(ITEMS))).messages)
 
 
-async def test_the_sdks_runner_remembers_a_tool_call(alone):
+async def test_the_sdks_runner_remembers_a_tool_call(alone, agents):
     @agents.function_tool
     def look_up() -> str:
         return "shipped"

@@ -1,4 +1,3 @@
-import anthropic
 import httpx
 import httpx2
 import openai
@@ -131,7 +130,7 @@ def test_propagating_again_replaces_the_allow_list(hosts, token):
         assert (carried(client.get(first)), carried(client.get(second))) == (set(), CONTEXT | CORRELATION)
 
 
-async def test_the_openai_and_anthropic_sdks_accept_a_propagating_client(keyring, token):
+async def test_the_openai_and_anthropic_sdks_accept_a_propagating_client(keyring, token, anthropic):
     with serve(service(echo, keyring=keyring)) as url, use_token(token):
         for sdk in (openai.AsyncOpenAI, anthropic.AsyncAnthropic):
             http_client = httpx2.AsyncClient(transport=AsyncPropagatingTransport(allow=[url]))

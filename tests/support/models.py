@@ -3,12 +3,14 @@
 import pytest
 
 from ctxwire.integrations.fastembed import FastEmbedder
+from tests.support.certificates import trust_all_roots
 
 
 def small_embedder():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        trust_all_roots(patch)
         from fastembed import TextEmbedding
         from fastembed.common.model_description import ModelSource, PoolingType
 
