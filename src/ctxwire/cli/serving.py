@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.storage import ArchiveUrl, Replicas, StoreUrl, until_signalled
+from ctxwire.cli.observing import MetricsListen, observed
+from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, until_signalled
 from ctxwire.conversation.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.server import create_context_server
+from ctxwire.telemetry.exporting import start_exporting
 
 commands = typer.Typer()
 
@@ -37,15 +39,17 @@ def serve(
     write_through: WriteThrough = False,
     replicas: Replicas = 0,
     ttl: Ttl = _DAY,
+    log_prompts: Annotated[bool, typer.Option("--log-prompts", help="Log the figures of each prompt.")] = False,
 ) -> None:
     """Run the context server, through which a service in any language shares the conversation."""
     from ctxwire.asgi.running import run_server, split_address
 
     if grpc_listen:
         split_address(grpc_listen)
+    start_exporting("context-server")
     opened = _open(store, archive, redact, write_through, replicas, ttl)
     app = create_context_server(opened, keyring=Keyring.from_env(), audience=audience, grpc_listen=grpc_listen)
-    run_server("context server", app, listen, timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT)
+    run_server("context server", app, listen, log_prompts=log_prompts, timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT)
 
 
 @commands.command()
@@ -59,12 +63,14 @@ def worker(
     write_through: WriteThrough = False,
     replicas: Replicas = 0,
     ttl: Ttl = _DAY,
+    metrics_listen: MetricsListen = None,
 ) -> None:
     """Record the tool results that services publish. Several may run at once."""
     logging.basicConfig(format="%(asctime)s %(message)s")
 
     async def work() -> None:
-        async with _open(store, archive, redact, write_through, replicas, ttl) as opened:
+        opened = _open(store, archive, redact, write_through, replicas, ttl)
+        async with observed("worker", opened, metrics_listen), opened:
             recording = ResultQueue(opened).work(Keyring.from_env(), audience=audience, reclaim_after=reclaim_after)
             await until_signalled(recording, "Recording")
 
