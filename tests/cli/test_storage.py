@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 from typer.testing import CliRunner
 
@@ -29,9 +30,11 @@ async def test_the_archiver_takes_old_and_new_writes_and_stops_cleanly(urls, con
     async with Store.from_url(urls["url"]) as before_the_archive:
         await alice(before_the_archive, "old").append(user("a"))
     await conversation.append(user("b"))
-    with subprocess.Popen([sys.executable, "-m", "ctxwire", "archive"], stderr=subprocess.PIPE, text=True) as archiver:
+    command = [sys.executable, "-m", "ctxwire", "archive", "--metrics-listen", listen := f"127.0.0.1:{free_port()}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as archiver:
         try:
             wait_until(lambda: count_rows(sqlite_url).get("entries") == 2, 30)
+            assert "ctxwire_archive_lag_seconds " in httpx.get(f"http://{listen}/metrics", trust_env=False).text
             await conversation.append(user("c"))
         finally:
             archiver.send_signal(signal.SIGTERM)

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from ctxwire.cli.observing import MetricsListen, observed
 from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, load_object, refuse_unused, until_signalled, with_store
 from ctxwire.cli.terminal import count_of, progress
 from ctxwire.conversation.store import Store
@@ -32,6 +33,7 @@ def run_archiver(
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Archive and sweep what is due, then exit.")] = False,
     review: Annotated[bool, typer.Option("--review", help="Apply a stricter rule to old conversations too.")] = False,
+    metrics_listen: MetricsListen = None,
 ) -> None:
     """Copy what is written from Redis to the archive, and apply retention. Several may run at once."""
     if archive is None:
@@ -47,8 +49,10 @@ def run_archiver(
                 deleted = await opened.sweep(review=review)
             typer.echo(f"All is archived. Deleted {_conversations(deleted)} past retention.")
             return
-        await until_signalled(tiers.archiver.run(first=[tiers.adopt, partial(tiers.sweep, review=review)]), "Archiving")
-        await opened.flush()
+        async with observed("archiver", opened, metrics_listen):
+            archiving = tiers.archiver.run(first=[tiers.adopt, partial(tiers.sweep, review=review)])
+            await until_signalled(archiving, "Archiving")
+            await opened.flush()
 
     with_store(store, archive, work, retention=_read_rule(retention))
 
