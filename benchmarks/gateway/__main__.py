@@ -10,7 +10,7 @@ import uvloop
 
 from benchmarks import report
 from benchmarks.gateway import contestants, load
-from benchmarks.gateway.contestants import Server
+from benchmarks.processes import Server, module
 from benchmarks.timing import interleave
 from tests.support.deployments import RedisServer
 
@@ -66,10 +66,10 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         store = stack.enter_context(RedisServer(folder)).url
-        upstream = stack.enter_context(contestants.module("upstream")).url
+        upstream = stack.enter_context(module("gateway.upstream")).url
         with ExitStack() as racing:
             servers = [
-                contestants.module("relay", upstream),
+                module("gateway.relay", upstream),
                 contestants.ctxwire(folder, upstream, None),
                 contestants.ctxwire(folder, upstream, store),
                 contestants.litellm(folder, upstream),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from time import perf_counter
 
-from benchmarks.gateway.contestants import KEY, Server
+from benchmarks.processes import KEY, Server
 
 CONNECTIONS = 8
 _LENGTH = re.compile(rb"(?i)content-length: (\d+)")
@@ -32,7 +32,9 @@ def conversations(path: str, turns: int | None) -> Iterator[bytes]:
         yield from (request(path, name, turn) for turn in (range(turns) if turns else count()))
 
 
-async def rate(server: Server, callers: list[Iterator[bytes]], seconds: float) -> float:
+async def rate(
+    server: Server, callers: list[Iterator[bytes]], seconds: float, holding: bytes = b"left the depot"
+) -> float:
     """Answers a second, each of which is checked."""
 
     async def call(requests: Iterator[bytes]) -> int:
@@ -42,7 +44,7 @@ async def rate(server: Server, callers: list[Iterator[bytes]], seconds: float) -
             writer.write(next(requests))
             head = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(_LENGTH.search(head)[1]))
-            assert b"left the depot" in body, head + body
+            assert (head[9:12], holding in body) == (b"200", True), head + body
             answers += 1
         writer.close()
         return answers

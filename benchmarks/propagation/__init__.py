@@ -1,0 +1,1 @@
+"""What the middleware and the transport add to a request."""

@@ -1,0 +1,1 @@
+"""The gateway and the context server through ever new conversations: what leaks, and what a turn costs."""
