@@ -14,7 +14,7 @@ from ctxwire.propagation.context import RequestContext
 from ctxwire.propagation.incoming import pick, read_arrival
 from ctxwire.propagation.keyring import Keyring, check_keyring
 from ctxwire.propagation.token import read_unsigned
-from ctxwire.telemetry.tracing import continue_trace
+from ctxwire.telemetry.tracing import continue_trace, may_have_sdk
 
 
 class ContextMiddleware:
@@ -64,5 +64,7 @@ class ContextMiddleware:
             return await serve(self.app, RequestContext(None, self._store), scope, receive, send)
 
         token, parent, turn = arrival
+        if not may_have_sdk():
+            return await serve(self.app, RequestContext(token, self._store, parent, turn), scope, receive, send)
         with continue_trace("ctxwire.service", parent, token.conversation_id, token.request_id, serving=True) as trace:
             return await serve(self.app, RequestContext(token, self._store, trace, turn), scope, receive, send)

@@ -21,9 +21,10 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             withheld.append(message)
             return
         last_sent = message["type"]
-        if _ends_response(message) and not context.open_blocks:
-            # Before the last byte, or the caller's next request could find the turn still held.
-            await context.release()
+        if last_sent == "http.response.body" and not message.get("more_body") and not context.open_blocks:
+            if context.releases:
+                # Before the last byte, or the caller's next request could find the turn still held.
+                await context.release()
             if inherited_turn:
                 # Its holder may end it at any moment now, which must not fail a background task's writes.
                 inherited_turn.ended = True
@@ -35,7 +36,8 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             try:
                 await app(scope, receive, watched_send)
             finally:
-                await context.finish()
+                if context.open_blocks or context.releases:
+                    await context.finish()
         except Exception as raised:
             error = own_error(raised)
             if error and not last_sent:
@@ -48,7 +50,3 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             # The error was not raised again, so that 500 is the answer of the application's own handler.
             for message in withheld:
                 await send(message)
-
-
-def _ends_response(message: Message) -> bool:
-    return message["type"] == "http.response.body" and not message.get("more_body")

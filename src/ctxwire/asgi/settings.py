@@ -18,7 +18,7 @@ class ExemptPaths:
 
     def cover(self, scope: Scope) -> bool:
         """Matches the path as the app's routes see it, without the prefix of a mount or a proxy."""
-        return scope["path"].removeprefix(scope.get("root_path", "")) in self._paths
+        return bool(self._paths) and scope["path"].removeprefix(scope.get("root_path", "")) in self
 
     def __contains__(self, path: str) -> bool:
         return path in self._paths

@@ -63,8 +63,9 @@ class RequestContext(Context):
     def __init__(
         self, token: ContextToken | None, store: object, trace: Trace | None = None, turn: Turn | None = None
     ) -> None:
-        super().__init__(token, store, trace, turn)
-        self.ended_a_turn = False
+        # Without the call of super(), since this is on every request.
+        self.token, self.store, self.trace, self.turn = token, store, trace, turn
+        self.closed = self.ended_a_turn = False
         self.releases: list[Cleanup] = []
         self.open_blocks: dict[Cleanup, asyncio.Task[Any] | None] = {}
 

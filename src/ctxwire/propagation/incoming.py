@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
 
 from ctxwire.errors import InvalidToken
 from ctxwire.propagation.context import Turn
@@ -18,10 +17,8 @@ _BY_FORM: dict[object, str] = {form: name for name in NAMES for form in (name, n
 _TURN_ID = re.compile(r"[0-9a-f]{32}")
 
 
-class Arrival(NamedTuple):
-    token: ContextToken
-    parent: Trace
-    turn: Turn | None
+# The token, the caller's place in the trace, and its turn.
+Arrival = tuple[ContextToken, Trace, Turn | None]
 
 
 def as_text(given: object) -> str:
@@ -32,8 +29,8 @@ def pick(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
     """The headers that matter, from pairs of text or bytes whose names are in lower case."""
     headers: dict[str, str] = {}
     for given, value in pairs:
-        if name := _BY_FORM.get(given):
-            text = as_text(value)
+        if given in _BY_FORM:
+            name, text = _BY_FORM[given], as_text(value)
             # Joined as HTTP says. That makes a repeated context header invalid.
             headers[name] = f"{headers[name]},{text}" if name in headers else text
     return headers
@@ -55,4 +52,4 @@ def read_arrival(headers: Mapping[str, str], verify: Verify, place: str, *, requ
         raise
     INJECTIONS.count(place, "ok")
     parent = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", "")) or Trace.named(token.trace_id)
-    return Arrival(token, parent, Turn(headers[_TURN]) if _TURN in headers else None)
+    return token, parent, Turn(headers[_TURN]) if _TURN in headers else None

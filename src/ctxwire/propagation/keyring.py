@@ -97,7 +97,7 @@ class Keyring:
         }
         given = {name: claim for name, claim in claims.items() if claim is not None}
         encoded = encode_base64url(to_json(given, checked=False))
-        signature = f"{header}..{encode_base64url(key.sign(f'{header}.{encoded}'.encode()))}"
+        signature = f"{header}..{key.sign(f'{header}.{encoded}'.encode())}"
         if len(encoded) + len(signature) > MAX_HEADER_BYTES:
             raise LimitExceeded(f"These ids make context headers of more than {MAX_HEADER_BYTES} bytes.")
         try:
@@ -111,18 +111,16 @@ class Keyring:
         `grace` accepts a token for so many seconds after its expiry, for a job that has waited in a queue.
         """
         check_size(token, signature)
-        header, separator, encoded_proof = signature.partition("..")
+        header, separator, proof = signature.partition("..")
         if not separator:
             raise InvalidToken("The context token has no signature of the form header..signature.")
         try:
             key = self._keys_by_header.get(header) or self._find_key(header)
-            proof = decode_base64url(encoded_proof)
-            # Padding may have been added before signing or after it.
-            signed_forms = [f"{header}.{form}".encode() for form in {token, token.rstrip("=")}]
+            signed = f"{header}.{token}".encode()
         except ValueError:
             raise InvalidToken("The context signature is malformed.") from None
-        # Base64 has several spellings of the same bytes. Only the usual one is a signature.
-        if encode_base64url(proof) != encoded_proof or not any(key.verifies(form, proof) for form in signed_forms):
+        # Padding may have been added before signing or after it.
+        if not (key.verifies(signed, proof) or (token.endswith("=") and key.verifies(signed.rstrip(b"="), proof))):
             raise InvalidToken("The context signature does not match the token.")
 
         claims = decode_token(token, signature)

@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from ctxwire.errors import InvalidConfig
 from ctxwire.propagation.token import decode_base64url, encode_base64url
@@ -23,9 +25,11 @@ class Key(Protocol):
     algorithm: str
     can_sign: bool
 
-    def sign(self, message: bytes) -> bytes: ...
+    def sign(self, message: bytes) -> str:
+        """In base64url."""
 
-    def verifies(self, message: bytes, signature: bytes) -> bool: ...
+    def verifies(self, message: bytes, signature: str) -> bool:
+        """Base64 has several spellings of the same bytes. Only the usual one is a signature."""
 
 
 class _Secret:
@@ -33,13 +37,16 @@ class _Secret:
     can_sign = True
 
     def __init__(self, secret: bytes) -> None:
-        self._secret = secret
+        # Copying this takes half the time of starting from the secret.
+        self._keyed = HMAC(secret, SHA256())
 
-    def sign(self, message: bytes) -> bytes:
-        return hmac.digest(self._secret, message, "sha256")
+    def sign(self, message: bytes) -> str:
+        digest = self._keyed.copy()
+        digest.update(message)
+        return encode_base64url(digest.finalize())
 
-    def verifies(self, message: bytes, signature: bytes) -> bool:
-        return hmac.compare_digest(self.sign(message), signature)
+    def verifies(self, message: bytes, signature: str) -> bool:
+        return signature.isascii() and hmac.compare_digest(self.sign(message), signature)
 
 
 class _Ed25519:
@@ -50,16 +57,16 @@ class _Ed25519:
         self._public = key.public_key() if isinstance(key, Ed25519PrivateKey) else key
         self.can_sign = isinstance(key, Ed25519PrivateKey)
 
-    def sign(self, message: bytes) -> bytes:
+    def sign(self, message: bytes) -> str:
         assert isinstance(self._key, Ed25519PrivateKey)
-        return self._key.sign(message)
+        return encode_base64url(self._key.sign(message))
 
-    def verifies(self, message: bytes, signature: bytes) -> bool:
+    def verifies(self, message: bytes, signature: str) -> bool:
         try:
-            self._public.verify(signature, message)
-        except InvalidSignature:
+            self._public.verify(proof := decode_base64url(signature), message)
+        except (InvalidSignature, ValueError):
             return False
-        return True
+        return encode_base64url(proof) == signature
 
 
 def load_key(key_id: str, material: KeyMaterial) -> Key:

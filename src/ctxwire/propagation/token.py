@@ -1,6 +1,6 @@
 """The context token and its wire form."""
 
-import base64
+import binascii
 import time
 from dataclasses import dataclass
 from typing import Annotated
@@ -52,16 +52,18 @@ class ContextToken:
         return {TOKEN_HEADER: encoded, SIGNATURE_HEADER: signature} if signature else {TOKEN_HEADER: encoded}
 
 
-_CLAIMS = TypeAdapter(ContextToken)
+_read_claims = TypeAdapter(ContextToken).validator.validate_json
+# With binascii, since the base64 module's wrappers cost as much again, on every request.
+_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 
 
 def encode_base64url(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+    return binascii.b2a_base64(data).translate(_TO_URL, b"=\n").decode()
 
 
 def decode_base64url(text: str) -> bytes:
-    text = text.rstrip("=")
-    return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    bare = text.encode().rstrip(b"=")
+    return binascii.a2b_base64(bare.translate(_FROM_URL) + b"=" * (-len(bare) % 4), strict_mode=True)
 
 
 def check_size(encoded: str, signature: str) -> None:
@@ -72,7 +74,7 @@ def check_size(encoded: str, signature: str) -> None:
 def decode_token(encoded: str, signature: str) -> ContextToken:
     """Reads the claims, and checks nothing but their form."""
     try:
-        token = _CLAIMS.validate_json(decode_base64url(encoded))
+        token: ContextToken = _read_claims(decode_base64url(encoded))
     except ValidationError as error:
         fault = error.errors()[0]
         subject = f"claim {fault['loc'][0]}" if fault["loc"] else "content"
@@ -89,7 +91,7 @@ def check_validity(token: ContextToken, audience: str | None, leeway: float, gra
         raise InvalidToken("The context token has expired.")
     if token.iat is not None and token.iat > now + leeway:
         raise InvalidToken("The context token was issued in the future. Check the servers' clocks.")
-    if audience not in (token.aud if isinstance(token.aud, tuple) else [token.aud]):
+    if audience != token.aud and not (isinstance(token.aud, tuple) and audience in token.aud):
         raise InvalidToken("The context token is meant for another audience.")
 
 

@@ -34,7 +34,8 @@ class Trace(NamedTuple):
     def parse(cls, traceparent: str, tracestate: str) -> Self | None:
         if not (match := _TRACEPARENT.fullmatch(traceparent)):
             return None
-        return cls(match[1], match[2], match[3], tracestate.strip() if _TRACESTATE.fullmatch(tracestate) else "")
+        state = tracestate.strip() if tracestate and _TRACESTATE.fullmatch(tracestate) else ""
+        return cls._make((*match.groups(), state))
 
     @classmethod
     def named(cls, trace_id: str) -> Self:
@@ -75,13 +76,16 @@ class Trace(NamedTuple):
         return headers
 
 
+def may_have_sdk() -> bool:
+    """One can also be at work through a provider that was never made the global one, and nothing lists those."""
+    return "opentelemetry.sdk.trace" in sys.modules or is_tracing()
+
+
 def continue_trace(
     name: str, parent: Trace | None, conversation_id: str, request_id: str, *, serving: bool
 ) -> AbstractContextManager[Trace]:
     """Makes spans inside the block part of the parent's trace, or of a new one."""
-    has_provider = is_tracing()
-    # An SDK can also be at work through a provider that was never made the global one, and nothing lists those.
-    if not has_provider and "opentelemetry.sdk.trace" not in sys.modules:
+    if not may_have_sdk():
         return nullcontext(parent or Trace.new())
 
     active = Trace.recording()
@@ -90,7 +94,7 @@ def continue_trace(
         if serving:
             otel.get_current_span().set_attributes({CONVERSATION_ID: conversation_id, _REQUEST_ID: request_id})
         return nullcontext(active)
-    if has_provider:
+    if is_tracing():
         kind = otel.SpanKind.SERVER if serving else otel.SpanKind.INTERNAL
         return _own_span(name, parent, conversation_id, request_id, kind)
     return _Remote(parent or Trace.new())
