@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import json
+from collections.abc import Iterable
+from json.encoder import encode_basestring_ascii
 
 from ctxwire.model.identity import Address
 
@@ -22,7 +24,7 @@ def user_key(tenant_id: str, user_id: str) -> str:
 
 def conversation_name(address: Address) -> str:
     """Starts with the user's key, so that one pattern finds all that a user has."""
-    return f"{user_key(address.tenant_id, address.user_id)}:{_digest(list(address))}"
+    return f"{user_key(address.tenant_id, address.user_id)}:{_digest(address)}"
 
 
 def user_key_in(name: str) -> str:
@@ -31,12 +33,17 @@ def user_key_in(name: str) -> str:
 
 def address_text(address: Address) -> str:
     """Stored with the conversation, since its name cannot be turned back into its owner."""
-    return json.dumps(address)
+    return _as_json(address)
 
 
 def parse_address(text: str) -> Address:
     return Address(*json.loads(text))
 
 
-def _digest(parts: list[str | None]) -> str:
-    return fingerprint(json.dumps(parts).encode())
+def _digest(parts: Iterable[str | None]) -> str:
+    return fingerprint(_as_json(parts).encode())
+
+
+def _as_json(parts: Iterable[str | None]) -> str:
+    """What json.dumps() gives, in a third of its time. Each request does this three times."""
+    return f"[{', '.join(['null' if part is None else encode_basestring_ascii(part) for part in parts])}]"

@@ -5,7 +5,7 @@ import os
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from ctxwire.storage.backoff import pauses
 from ctxwire.storage.sql.migrations import migrate, revision_of
 
 T = TypeVar("T")
+Row = Mapping[str, Any]
 
 
 class Database(ABC):
@@ -72,6 +73,14 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: Table) -> Any:
         """The dialect's INSERT, which has ON CONFLICT."""
+
+    @abstractmethod
+    def insert_all(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        """Each row has every column."""
+
+    @abstractmethod
+    def update_all(self, connection: Connection, table: Table, key: str, rows: Sequence[Row]) -> None:
+        """Finds each row by its column `key`, and sets its others. All have the same."""
 
     @abstractmethod
     def lock(self, connection: Connection, *, shared: Iterable[str] = (), exclusive: Iterable[str] = ()) -> None:

@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table, create_engine, exc, make_url, text
 from sqlalchemy.dialects.postgresql import insert
 
 from ctxwire.errors import InvalidConfig
-from ctxwire.storage.sql.database import Database
+from ctxwire.storage.sql.database import Database, Row
 
 _CONNECTIONS = 8
 # For the transaction alone, so that a pooler can share the session. A stalled process thus frees its locks.
@@ -47,6 +47,16 @@ class Postgres(Database):
     def insert(self, table: Table) -> Any:
         return insert(table)
 
+    def insert_all(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        given, arrays = _as_arrays(connection, table, rows)
+        connection.exec_driver_sql(f"INSERT INTO {table.name} ({', '.join(rows[0])}) SELECT * FROM {given}", arrays)
+
+    def update_all(self, connection: Connection, table: Table, key: str, rows: Sequence[Row]) -> None:
+        given, arrays = _as_arrays(connection, table, rows)
+        changes = ", ".join(f"{name} = given.{name}" for name in rows[0] if name != key)
+        statement = f"UPDATE {table.name} AS stored SET {changes} FROM {given} WHERE stored.{key} = given.{key}"
+        connection.exec_driver_sql(statement, arrays)
+
     def lock(self, connection: Connection, *, shared: Iterable[str] = (), exclusive: Iterable[str] = ()) -> None:
         # Always in the same order, so that two transactions cannot wait for each other.
         first, then = _lock_ids(shared), _lock_ids(exclusive)
@@ -59,6 +69,12 @@ class Postgres(Database):
         # A refused login has no error code: libpq reports it as text.
         is_outage = error.connection_invalidated or isinstance(error, exc.OperationalError)
         return is_outage and not any(words in str(error.orig) for words in _LASTING)
+
+
+def _as_arrays(connection: Connection, table: Table, rows: Sequence[Row]) -> tuple[str, tuple[list[Any], ...]]:
+    """Rows as a table named "given". One array for each column costs a fifth of one statement for each row."""
+    arrays = ", ".join(f"%b::{table.c[name].type.compile(connection.dialect)}[]" for name in rows[0])
+    return f"unnest({arrays}) AS given ({', '.join(rows[0])})", tuple([row[name] for row in rows] for name in rows[0])
 
 
 def _lock_ids(names: Iterable[str]) -> list[int]:

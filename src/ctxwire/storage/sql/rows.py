@@ -29,7 +29,6 @@ _FIELDS = select(fields.c.name, *_RECORD).join_from(fields, entries, _SETTER).wh
 _SOME_FIELDS = _FIELDS.where(fields.c.name.in_(_MANY))
 _DELETE_FIELD = fields.delete().where(fields.c.conversation == _NAME, fields.c.name == bindparam("field"))
 _LAPSING = select(lapsing).where(lapsing.c.key.in_(_MANY), lapsing.c.expires_at > bindparam("now"))
-_ADD_HEADS, _ADD_ENTRIES, _ADD_FIELDS = conversations.insert(), entries.insert(), fields.insert()
 
 
 class HeadRow(Head):
@@ -68,8 +67,7 @@ def new_head(name: str, address: str, incarnation: str, created_at: int) -> Head
 
 
 def _changing_part(head: HeadRow) -> dict[str, object]:
-    fixed = ("name", "tenant_key", "user_key", "address")
-    return {"owner": head["name"], **{column: value for column, value in head.items() if column not in fixed}}
+    return {column: value for column, value in head.items() if column not in ("tenant_key", "user_key", "address")}
 
 
 class Rows:
@@ -155,16 +153,17 @@ class Rows:
 
     def save(self, heads: Collection[HeadRow]) -> None:
         """Each head is new, or came from `heads_named` under its lock."""
-        changed = self._field_versions.items()
-        for statement, rows in (
-            (_ADD_HEADS, [head for head in heads if head["name"] not in self._stored]),
-            (_UPDATE_HEAD, [_changing_part(head) for head in heads if head["name"] in self._stored]),
-            (_ADD_ENTRIES, self._new_entries),
-            (_DELETE_FIELD, [{"owner": name, "field": field} for (name, field), _ in changed]),
-            (_ADD_FIELDS, [{"conversation": n, "name": field, "version": at} for (n, field), at in changed if at]),
-        ):
-            if rows:
-                self.execute(statement, rows)
+        database, connection, changed = self.database, self.connection, self._field_versions.items()
+        if new := [head for head in heads if head["name"] not in self._stored]:
+            database.insert_all(connection, conversations, new)
+        if known := [_changing_part(head) for head in heads if head["name"] in self._stored]:
+            database.update_all(connection, conversations, "name", known)
+        if self._new_entries:
+            database.insert_all(connection, entries, self._new_entries)
+        if changed:
+            self.execute(_DELETE_FIELD, [{"owner": name, "field": field} for (name, field), _ in changed])
+        if setters := [{"conversation": name, "name": field, "version": at} for (name, field), at in changed if at]:
+            database.insert_all(connection, fields, setters)
         if self._new_artifacts:
             self.execute(self.database.insert(artifacts).on_conflict_do_nothing(), self._new_artifacts)
 

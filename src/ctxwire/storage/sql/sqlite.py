@@ -2,15 +2,16 @@
 
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, StaticPool, Table, create_engine, event, exc
+from sqlalchemy import Connection, Insert, StaticPool, Table, Update, bindparam, create_engine, event, exc
 from sqlalchemy.dialects.sqlite import insert
 
 from ctxwire.errors import InvalidConfig
-from ctxwire.storage.sql.database import Database
+from ctxwire.storage.sql.database import Database, Row
 
 _PAUSE_WHEN_LOCKED = 0.002
 
@@ -45,6 +46,14 @@ class Sqlite(Database):
     def insert(self, table: Table) -> Any:
         return insert(table)
 
+    def insert_all(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+        connection.execute(_insert(table), rows)
+
+    def update_all(self, connection: Connection, table: Table, key: str, rows: Sequence[Row]) -> None:
+        # A parameter that has a column's name sets that column.
+        renamed = [{"_key" if name == key else name: value for name, value in row.items()} for row in rows]
+        connection.execute(_update(table, key), renamed)
+
     def lock(self, connection: Connection, *, shared: Iterable[str] = (), exclusive: Iterable[str] = ()) -> None:
         """The transaction has the whole file already."""
 
@@ -57,3 +66,14 @@ class Sqlite(Database):
 
     def _pauses(self) -> Iterator[float]:
         return itertools.chain([0], itertools.repeat(_PAUSE_WHEN_LOCKED))
+
+
+# Built once: building a statement costs more than running it.
+@cache
+def _insert(table: Table) -> Insert:
+    return table.insert()
+
+
+@cache
+def _update(table: Table, key: str) -> Update:
+    return table.update().where(table.c[key] == bindparam("_key"))

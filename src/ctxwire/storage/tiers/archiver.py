@@ -45,6 +45,7 @@ class Archiver:
         self._in_background = in_background
         self.chores = [Chore(_OWN_EVERY, self._archive_own), Chore(_SEARCH_EVERY, self._archive_left_over, "search")]
         self._own: set[str] = set()
+        self._own_under_way: set[str] = set()
         self._wrote_unnoted = False
         self._background: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
         self._rounds: dict[asyncio.AbstractEventLoop, _Round] = {}
@@ -80,9 +81,9 @@ class Archiver:
         await self.flush_logs()
         await self._courier.flush()
 
-    async def flush_logs(self, waited: int | None = None, needs: Callable[[Address], bool] = lambda _: True) -> None:
+    async def flush_logs(self, needs: Callable[[Address], bool] = lambda _: True) -> None:
         """A conversation whose start the archive has lost is an error only if the caller `needs` it."""
-        names, failure = await self._hot.unarchived(waited)
+        names, failure = await self._hot.unarchived()
         synced = await self._syncer.sync(names)
         for name, address in synced.broken.items():
             if not needs(address):
@@ -123,7 +124,7 @@ class Archiver:
                 del self._rounds[loop]
 
     async def _archive_own(self) -> None:
-        taken = self._own.copy()
+        taken = self._own_under_way = self._own.copy()
         self._own -= taken
         try:
             synced = await self._syncer.sync(taken)
@@ -131,9 +132,14 @@ class Archiver:
             synced.check()
         finally:
             self._own |= taken
+            self._own_under_way = set()
 
     async def _archive_left_over(self) -> None:
-        await self.flush_logs(waited=int(_SEARCH_EVERY * 1000))
+        names, failure = await self._hot.unarchived(waited=int(_SEARCH_EVERY * 1000))
+        # Under load its own have waited that long too, and taking them twice would only add to the load.
+        (await self._syncer.sync(set(names) - self._own - self._own_under_way)).check()
+        if failure:
+            raise failure
 
     async def _repeat(self, chore: Chore) -> None:
         failing = False
