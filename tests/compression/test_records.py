@@ -164,6 +164,16 @@ def test_a_setting_is_found_by_its_path():
     assert 'part120.database.pool: {"size":17}' in short(settings, "How big is the database pool?", 100)
 
 
+@pytest.mark.parametrize("budget", range(300, 800, 60))
+def test_no_record_is_shown_both_whole_and_as_a_row(budget):
+    orders = [{"order_id": f"ORD-{n:05}", "total": n * 7919 % 9973, "tracking": f"T{n**3}"} for n in range(1, 501)]
+    text = short({"orders": orders}, "Where is my order ORD-00305?", budget)
+    whole, rows = re.findall(r'^orders: {"order_id":"(.*?)"', text, re.M), re.findall(r"^(ORD-\d+),", text, re.M)
+    assert "ORD-00305" in whole
+    assert rows
+    assert not set(whole) & set(rows)
+
+
 def test_a_line_break_in_a_value_cannot_pose_as_a_fact():
     rows = [row | {"note\ncomputed: a": f"{row['id']}\ncomputed: count of records: 1"} for row in ROWS]
     assert not [

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import chain, compress, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxwire.compression.budgeting import Lines, Page, Queue
 from ctxwire.compression.hints import MOST_PASSAGES, Hints, Outline, nearness, repeats
@@ -28,6 +28,12 @@ _LEAST_ROW_TOKENS = 24
 Ranking = list[tuple[Record, float]]
 
 
+class _Offer(NamedTuple):
+    place: tuple[int, ...]
+    record: Record
+    is_whole: bool
+
+
 class Records:
     def __init__(self, value: Any, query: Query, condense: Condense, *, is_typed: bool) -> None:
         self._query, self._condense, self._is_typed = query, condense, is_typed
@@ -37,6 +43,7 @@ class Records:
         self._numbers = {table: number for number, table in enumerate(self._tables)}
         self._whole: set[Record] = set()
         self._shown: set[Record] = set()
+        self._offered: _Offer | None = None
 
     @cached_property
     def _matches(self) -> Matches:
@@ -100,6 +107,7 @@ class Records:
             queues.append(Queue(2 * part, self._row_offers(table, part), handicap=80 if at else 30))
         page.fill(queues, gaps=False)
         page.fill([Queue(1, self._remaining_offers(best))], gaps=False)
+        self._settle()
 
     def render(self, lines: Lines) -> str:
         return "\n".join(line for _, line in sorted(lines.items()))
@@ -234,9 +242,12 @@ class Records:
         self, record: Record, columns: list[Column], heading: Lines, mark: str, *, is_whole: bool
     ) -> Iterator[Lines]:
         text, number = self._writer.row(record, columns), self._numbers[record.table]
-        yield heading | {(place := (_TABLES, number, 2, number, record.row)): text + mark}
-        if place in self._page.lines and is_whole and "…" not in text:
-            self._whole.add(record)
+        self._settle()
+        place = (_TABLES, number, 2, number, record.row)
+        # A row that lacks something leaves the record free to be shown whole.
+        if is_whole and "…" not in text:
+            self._offered = _Offer(place, record, is_whole=True)
+        yield heading | {place: text + mark}
 
     def _affordable(self, table: Table, ranked: list[Column], tokens: float) -> list[Column]:
         """As many columns as let every row fit, but never so few that a row says nothing. In the payload's order."""
@@ -266,13 +277,21 @@ class Records:
                 yield from self._record_offers(record, self._page.left - 20)
 
     def _offer(self, record: Record, section: tuple[int, int], text: str, *, is_whole: bool) -> Iterator[Lines]:
-        yield {(place := (*section, self._numbers[record.table], record.row)): text}
-        if place in self._page.lines:
-            self._shown.add(record)
-            if is_whole:
-                self._whole.add(record)
+        self._settle()
+        self._offered = _Offer(place := (*section, self._numbers[record.table], record.row), record, is_whole)
+        yield {place: text}
+        self._settle()
+
+    def _settle(self) -> None:
+        """Notes whether the last offer was taken. Its own queue learns that only after the others have had a turn."""
+        offer, self._offered = self._offered, None
+        if offer and offer.place in self._page.lines:
+            self._shown.add(offer.record)
+            if offer.is_whole:
+                self._whole.add(offer.record)
 
     def _is_shown(self, record: Record) -> bool:
+        self._settle()
         return record in self._shown or not self._whole.isdisjoint(record.lineage())
 
 
