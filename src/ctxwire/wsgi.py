@@ -2,18 +2,16 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
 from http.client import responses
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ctxwire.asgi.problems import response_for
-from ctxwire.asgi.settings import ExemptPaths
-from ctxwire.conversation.blocking import unwrapped
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
-from ctxwire.propagation.incoming import NAMES, read_arrival
-from ctxwire.propagation.keyring import Keyring, check_keyring
+from ctxwire.guard import Guard
+from ctxwire.propagation.incoming import NAMES
+from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.visits import Visit
 
 _VARIABLES = {name: "HTTP_" + name.upper().replace("-", "_") for name in NAMES}
@@ -32,19 +30,16 @@ class WSGIContextMiddleware:
         audience: str | None = None,
         exempt: Iterable[str] = (),
     ) -> None:
-        check_keyring(keyring)
         self.app = app
-        self._verify = partial(keyring.verify, audience=audience)
-        self._store, self._required, self._exempt = unwrapped(store), required, ExemptPaths(exempt)
+        self._guard = Guard("wsgi", keyring, store, required, audience, exempt)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         headers = {name: environ[variable] for name, variable in _VARIABLES.items() if variable in environ}
-        is_exempt = environ.get("PATH_INFO", "") in self._exempt
         try:
-            arrival = None if is_exempt else read_arrival(headers, self._verify, "wsgi", required=self._required)
+            arrival = self._guard.admit(environ.get("PATH_INFO", ""), headers)
         except CtxwireError as error:
             return [_refuse(error, start_response, None)]
-        visit = Visit(arrival, self._store)
+        visit = Visit(arrival, self._guard.store)
         try:
             return _Body(visit, visit.run(self.app, environ, start_response), start_response)
         except BaseException as error:

@@ -104,6 +104,14 @@ def blocking_call(target, kind, **options):
         return list(answer) if kind.endswith("stream") else [answer]
 
 
+async def test_an_interceptor_takes_a_blocking_store(keyring):
+    async with temporary_store() as store:
+        served = handlers(lambda *_: b"%d" % blocking(current_conversation()).version(), twice)
+        async with grpc_server(False, served, keyring=keyring, store=blocking(store)) as target:
+            with use_token(keyring.mint("c1", user_id="alice")):
+                assert await async_call(target, "unary_unary") == [b"0"]
+
+
 async def test_every_kind_of_call_carries_the_context_and_leaves_none_behind(target, keyring):
     stale = {"metadata": (("x-ai-context-token", "e30"), ("other", "kept"))}
     for kind in KINDS:

@@ -3,19 +3,18 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager, closing, contextmanager
-from functools import partial
 from typing import Any
 
 import grpc
 from grpc import StatusCode
 
 from ctxwire.asgi.problems import own_error, problem_of
-from ctxwire.asgi.settings import ExemptPaths
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
+from ctxwire.guard import Guard
 from ctxwire.propagation.context import RequestContext, trace_for
-from ctxwire.propagation.incoming import Arrival, pick, read_arrival
-from ctxwire.propagation.keyring import Keyring, check_keyring
+from ctxwire.propagation.incoming import Arrival, pick
+from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.visits import Visit
 
 Behaviour = Callable[[Any, Any], Any]
@@ -44,18 +43,14 @@ class _Interceptor:
         audience: str | None = None,
         exempt: Iterable[str] = (),
     ) -> None:
-        check_keyring(keyring)
-        self._verify = partial(keyring.verify, audience=audience)
-        self._store, self._required, self._exempt = store, required, ExemptPaths(exempt)
+        self._guard = Guard("grpc", keyring, store, required, audience, exempt)
 
     def _wrap(self, handler: Any, call: Any) -> Any:
         if handler is None:
             return None
 
         def arrive() -> Arrival | None:
-            if call.method in self._exempt:
-                return None
-            return read_arrival(pick(call.invocation_metadata or ()), self._verify, "grpc", required=self._required)
+            return self._guard.admit(call.method, pick(call.invocation_metadata or ()))
 
         kind = "_".join("stream" if one else "unary" for one in (handler.request_streaming, handler.response_streaming))
         behaviour = getattr(handler, kind)
@@ -67,7 +62,8 @@ class _Interceptor:
         else:
             form = _generator if handler.response_streaming else _function
         make = getattr(grpc, f"{kind}_rpc_method_handler")
-        return make(form(behaviour, arrive, self._store), handler.request_deserializer, handler.response_serializer)
+        guarded = form(behaviour, arrive, self._guard.store)
+        return make(guarded, handler.request_deserializer, handler.response_serializer)
 
 
 class ServerInterceptor(_Interceptor, grpc.ServerInterceptor):  # type: ignore[misc]

@@ -1,0 +1,32 @@
+"""What the WSGI middleware and the gRPC interceptors ask of a request."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from ctxwire.asgi.settings import ExemptPaths
+from ctxwire.conversation.blocking import unwrapped
+from ctxwire.conversation.store import Store
+from ctxwire.propagation.incoming import Arrival, read_arrival
+from ctxwire.propagation.keyring import Keyring, check_keyring
+
+
+class Guard:
+    def __init__(
+        self,
+        place: str,
+        keyring: Keyring,
+        store: Store | None,
+        required: bool,
+        audience: str | None,
+        exempt: Iterable[str],
+    ) -> None:
+        check_keyring(keyring)
+        self.store = unwrapped(store)
+        self._verify = partial(keyring.verify, audience=audience)
+        self._place, self._required, self._exempt = place, required, ExemptPaths(exempt)
+
+    def admit(self, path: str, headers: Mapping[str, str]) -> Arrival | None:
+        """None if the request goes on with no context. Raises InvalidToken if it may not go on."""
+        if path in self._exempt:
+            return None
+        return read_arrival(headers, self._verify, self._place, required=self._required)
