@@ -11,7 +11,7 @@ import pytest
 from ctxwire import Keyring, create_context_server
 from ctxwire.testing import Clock, signed_headers, temporary_store
 from tests.proxy.support import KEYRING, running
-from tests.support.chat import calling, orders, user
+from tests.support.chat import calling, orders, result, user
 from tests.support.servers import free_port, serve
 
 HERE = Path(__file__).parent
@@ -32,6 +32,12 @@ def test_messages_are_appended_once_read_and_assembled(client):
     prompt = client.post("/conversation/assemble", json={"budget": 200, "system": "Be brief."}).json()
     assert (prompt["messages"][1:], prompt["snapshot"]["version"]) == ([first, user("two")], 2)
     assert client.post("/conversation/assemble", json={"budget": 3}).json()["needed"] > 3
+
+
+def test_a_call_that_is_appended_with_its_result_is_not_open(client):
+    answered, waiting = append(client, calling("a", "b"), result("a", "shipped")).json()["tool_calls"]
+    assert (answered["status"], waiting["status"]) == ("success", "open")
+    assert client.get(f"/conversation/artifacts/{answered['artifact_id']}").json() == {"text": "shipped"}
 
 
 def test_a_client_that_offers_http2_as_javas_does_is_served(client):

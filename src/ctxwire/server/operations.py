@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from pydantic import ValidationError
@@ -15,7 +15,7 @@ from ctxwire.conversation.turns import Lease
 from ctxwire.counting import as_text
 from ctxwire.errors import BudgetTooSmall, CtxwireError, InvalidInput, TurnLost
 from ctxwire.model.header import Document
-from ctxwire.model.tools import ToolCall
+from ctxwire.model.tools import ToolCall, pair_calls, version_of
 from ctxwire.propagation.context import current_context, current_turn
 from ctxwire.server import shapes
 from ctxwire.storage.backend import LeaseAction
@@ -92,7 +92,10 @@ async def get_conversation(job: Job, _: shapes.Asked) -> shapes.Overview:
 async def append(job: Job, asked: shapes.Append) -> shapes.Appended:
     """Adds messages, all or none."""
     options = dict(asked)
-    return _appended(await job.conversation.append(*options.pop("messages"), key=job.key, **options))
+    done = await job.conversation.append(*options.pop("messages"), key=job.key, **options)
+    if done.tool_calls and any(message["role"] == "tool" for message in asked.messages):
+        done = await _with_results(job.conversation, done)
+    return _appended(done)
 
 
 @_at("GET", "/messages")
@@ -233,6 +236,13 @@ def _result(asked: shapes.Result) -> dict[str, Any]:
             raise InvalidInput("Give result or result_base64, not both.")
         arguments["result"] = base64.b64decode(encoded)
     return arguments
+
+
+async def _with_results(conversation: Conversation, done: Appended) -> Appended:
+    """Only the results are read back, since the stored arguments may be redacted."""
+    written = await conversation.messages(after=version_of(done.tool_calls[0].ref) - 1, before=done.version + 1)
+    results = {call.ref: call.result for calls in pair_calls(written).values() for call in calls}
+    return replace(done, tool_calls=[replace(call, result=results.get(call.ref)) for call in done.tool_calls])
 
 
 def _appended(done: Appended) -> shapes.Appended:

@@ -49,6 +49,7 @@ ChatMessage = Annotated[Json, WithJsonSchema(_MESSAGE)]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 # To JSON Schema, and to many languages, 2.0 is an integer.
 _WHOLE = BeforeValidator(lambda number: int(number) if isinstance(number, float) and number.is_integer() else number)
+# Give its defaults with Field(). Early releases of pydantic 2.11 pass a plain one on to the other fields of this type.
 Count = Annotated[int, Field(ge=0, lt=2**53), _WHOLE]
 Wait = Annotated[float, Field(ge=0, le=60, description="Seconds.")]
 CallRef = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,14}\.[A-Za-z0-9_-]+\.[0-9]{1,6}$", description="A call's ref.")]
@@ -68,7 +69,7 @@ class Append(Asked):
 
 class Range(Asked):
     last: Count | None = None
-    after: Count = 0
+    after: Count = Field(0)
     before: Count | None = None
 
 
@@ -124,7 +125,7 @@ class Patience(Asked):
 class ReadArtifact(Asked):
     id: Name
     query: str | None = Field(None, description="Asks for what it has on this, in place of the whole.")
-    budget: Count = 1000
+    budget: Count = Field(1000)
 
 
 class TakeTurn(Patience):
