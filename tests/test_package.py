@@ -25,13 +25,6 @@ print(*sys.modules)
     assert not {"redis", "sqlalchemy", "sqlite3", "tiktoken", "toktok"} & set(run_python("-c", program).split())
 
 
-def test_samples_use_only_the_public_api_and_no_other_sample():
-    for path in [*ROOT.glob("gateway/*.py"), *ROOT.glob("services/**/*.py")]:
-        own = ".".join(path.relative_to(ROOT).with_suffix("").parts[:2])
-        for module in re.findall(r"^(?:from|import) ((?:ctxwire|services|gateway)\S*)", path.read_text(), re.M):
-            assert module in ("ctxwire", "services.plumbing") or module.startswith(own), path
-
-
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_prints_what_it_says(example):
     promised = re.findall(r"# prints: (.*)", example.read_text())

@@ -13,11 +13,12 @@ from ctxwire.assembly.policies import KeepRatio, WeightedScore, Window
 from ctxwire.assembly.prompt import Budget, Decision, Prompt, Snapshot
 from ctxwire.assembly.recall import Recall
 from ctxwire.compression.compress import Compressed, compress
-from ctxwire.compression.custom import Compressor
+from ctxwire.conversation.appending import Appended
 from ctxwire.conversation.artifact_tool import ARTIFACT_TOOL
 from ctxwire.conversation.blocking import blocking
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.result_queue import ResultQueue
+from ctxwire.conversation.reply import Reply
+from ctxwire.conversation.result_queue import DeadLetter, ResultQueue
 from ctxwire.conversation.store import Store, current_conversation
 from ctxwire.errors import (
     BacklogFull,
@@ -37,8 +38,9 @@ from ctxwire.errors import (
     TurnLost,
     VersionConflict,
 )
+from ctxwire.model.compressors import Compressor
 from ctxwire.model.entities import Entity, Extractor
-from ctxwire.model.header import Document, Header, Settings
+from ctxwire.model.header import Document, Header, Listing, Overview, Settings
 from ctxwire.model.identity import Identity
 from ctxwire.model.messages import Message
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
@@ -58,6 +60,7 @@ from ctxwire.wsgi import WSGIContextMiddleware
 __all__ = [
     "ARTIFACT_TOOL",
     "ApiKeys",
+    "Appended",
     "AsyncPropagatingTransport",
     "BacklogFull",
     "Budget",
@@ -74,6 +77,7 @@ __all__ = [
     "ConversationNotFound",
     "ConversationSuspended",
     "CtxwireError",
+    "DeadLetter",
     "Decision",
     "Document",
     "Embedder",
@@ -91,8 +95,10 @@ __all__ = [
     "KeepRatio",
     "Keyring",
     "LimitExceeded",
+    "Listing",
     "Message",
     "NoContext",
+    "Overview",
     "Passage",
     "Past",
     "Plan",
@@ -101,6 +107,7 @@ __all__ = [
     "PropagatingTransport",
     "Recall",
     "Redactor",
+    "Reply",
     "ResultQueue",
     "RuleExtractor",
     "Settings",

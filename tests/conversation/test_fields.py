@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from ctxwire import Document, Identity, InvalidInput, Settings
+from ctxwire.conversation import fields
 from tests.support.chat import assistant, user
 
 
@@ -94,3 +95,8 @@ async def test_a_document_can_be_replaced_and_removed(conversation):
     assert (await conversation.header()).document_ids == ["a"]
     with pytest.raises(InvalidInput, match=r"Document\(id, text\)"):
         await conversation.add_documents("a")
+
+
+async def test_a_setting_that_a_later_release_pinned_is_passed_over(conversation):
+    await fields.set_field(conversation._log, "settings", {"model": "gpt-4o", "seed": 7})
+    assert (await conversation.header()).settings == await conversation.pin(Settings()) == Settings(model="gpt-4o")

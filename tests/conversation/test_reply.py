@@ -135,6 +135,11 @@ async def test_a_call_that_the_token_limit_cut_off_is_incomplete(conversation):
     assert (await conversation.messages())[0].metadata["incomplete"]
 
 
+async def test_an_answer_that_the_model_gave_up_is_incomplete(conversation):
+    await streamed(conversation, chunk("abort", content="The total is"))
+    assert (await conversation.messages())[0].metadata["incomplete"]
+
+
 async def test_a_failure_to_store_does_not_hide_why_the_stream_broke(conversation, rival, caplog):
     async with conversation.turn(), rival.turn(take_over=True):
         with pytest.raises(ConnectionError):

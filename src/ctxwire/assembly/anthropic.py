@@ -7,9 +7,8 @@ from typing import Any
 
 from ctxwire.assembly.anthropic_blocks import Block, blocks_of, text_blocks, tool_use
 from ctxwire.errors import InvalidInput
-from ctxwire.model.messages import RESULT_ROLES, ChatMessage
+from ctxwire.model.messages import RESULT_ROLES, SYSTEM_ROLES, ChatMessage
 
-_INSTRUCTING = ("system", "developer")
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 # Anthropic refuses blank text, and a request that the user does not begin.
 _BLANK, _OPENING = "(empty)", "(start of the conversation)"
@@ -19,7 +18,7 @@ def to_anthropic(messages: Sequence[ChatMessage]) -> dict[str, Any]:
     """A longer conversation gives the same blocks and then more, so Anthropic's prompt cache keeps hitting."""
     if not messages:
         raise InvalidInput("The prompt has no messages, and Anthropic needs at least one.")
-    leading = list(itertools.takewhile(lambda message: message["role"] in _INSTRUCTING, messages))
+    leading = list(itertools.takewhile(lambda message: message["role"] in SYSTEM_ROLES, messages))
     turns: list[dict[str, Any]] = []
     for role, blocks in _converted(messages[len(leading) :]):
         if turns and turns[-1]["role"] == role:

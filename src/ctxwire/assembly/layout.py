@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from ctxwire.assembly.framing import Written
 from ctxwire.assembly.prompt import KEPT, Decision, Reason
 from ctxwire.assembly.timeline import History
-from ctxwire.assembly.units import SYSTEM_ROLES, Item
+from ctxwire.assembly.units import Item
 from ctxwire.counting import REPLY_PRIMING, TokenCounter
 from ctxwire.model.entities import Entity
+from ctxwire.model.messages import SYSTEM_ROLES
 from ctxwire.model.summary import Summary
 
 

@@ -1,15 +1,17 @@
 """What a policy sees of a conversation."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from ctxwire.assembly.timeline import History
 from ctxwire.model.messages import Message, text_of
 from ctxwire.ranking import terms
 
 
-class Passage(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Passage:
     """A message, or an assistant's calls with their results. `message` is its first."""
 
     message: Message

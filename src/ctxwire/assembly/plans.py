@@ -9,8 +9,8 @@ from ctxwire.assembly.importance import check_weights
 from ctxwire.assembly.past import Policy
 from ctxwire.assembly.policies import check_share
 from ctxwire.assembly.recall import Recall
-from ctxwire.compression.custom import Compressor, check_compressors
 from ctxwire.errors import InvalidConfig, InvalidInput
+from ctxwire.model.compressors import Compressor, check_compressors
 from ctxwire.model.values import check_count, check_name, check_number
 
 

@@ -40,7 +40,7 @@ _COMMON, _COMMON_ANYWAY = 0.15, 750
 _SHORT, _MOST_COMMON, _NEWEST, _MOST_DATED = 1000, 4, 100, 500
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Recall:
     """By words, neighbouring turns, dates, entities and feedback. With `embeddings`, by the store's embedder too."""
 

@@ -8,9 +8,8 @@ from ctxwire.assembly.plans import Plan
 from ctxwire.assembly.policies import Window
 from ctxwire.assembly.salience import salience
 from ctxwire.assembly.timeline import History
-from ctxwire.assembly.units import SYSTEM_ROLES
 from ctxwire.counting import TokenCounter
-from ctxwire.model.messages import text_of
+from ctxwire.model.messages import SYSTEM_ROLES, text_of
 from ctxwire.ranking import terms
 
 SUMMARY_TOKENS = 400

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from ctxwire.assembly.extraction import annotate, intent_of
 from ctxwire.assembly.prompt import Reason
 from ctxwire.assembly.salience import asks, price, salience
-from ctxwire.assembly.units import SYSTEM_ROLES, Unit, unit_of
+from ctxwire.assembly.units import Unit, unit_of
 from ctxwire.counting import TokenCounter, as_text
 from ctxwire.model.entities import Entity, Extractor
 from ctxwire.model.fields import ENTITY, MARK, SHOWN_STATE
-from ctxwire.model.messages import Message, text_of
+from ctxwire.model.messages import SYSTEM_ROLES, Message, text_of
 from ctxwire.model.summary import Summary
 from ctxwire.model.tools import calls_in, lasting_part
 from ctxwire.ranking import Postings, terms

@@ -8,7 +8,6 @@ from ctxwire.model.messages import ChatMessage, Message
 from ctxwire.model.tools import ToolCall, pair_calls
 
 NO_RESULT = "[No result was recorded for this call.]"
-SYSTEM_ROLES = ("system", "developer")
 
 _Member = tuple[ChatMessage, Message | None, ToolCall | None]
 

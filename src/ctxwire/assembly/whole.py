@@ -8,7 +8,7 @@ from ctxwire.assembly.job import Job
 from ctxwire.assembly.layout import Layout
 from ctxwire.assembly.state import change_line
 from ctxwire.assembly.timeline import Field
-from ctxwire.assembly.units import SYSTEM_ROLES
+from ctxwire.model.messages import SYSTEM_ROLES
 
 
 def lay_out_whole(job: Job) -> Layout:

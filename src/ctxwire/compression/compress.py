@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from ctxwire.compression.budgeting import Digest, Page, encodable
-from ctxwire.compression.custom import Compressor, check_compressors, compressor_for
 from ctxwire.compression.hints import NO_HINTS, Hints, Outline
 from ctxwire.compression.kinds import Payload, read, read_plain
 from ctxwire.compression.media import binary_in, decode, describe_binary
@@ -14,6 +13,7 @@ from ctxwire.compression.readers.values import TooDeep
 from ctxwire.compression.text.clipping import clip
 from ctxwire.counting import Encoding, TokenCounter
 from ctxwire.errors import BudgetTooSmall, InvalidInput, LimitExceeded
+from ctxwire.model.compressors import Compressor, check_compressors, compressor_for
 from ctxwire.model.values import check_count, check_text
 from ctxwire.telemetry import metrics
 from ctxwire.telemetry.spans import span

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ctxwire.compression.budgeting import Digest
-from ctxwire.compression.media import media_type
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.delimited import read_aligned, read_delimited
 from ctxwire.compression.readers.html import read_html
@@ -16,6 +15,7 @@ from ctxwire.compression.records.layout import tabulated
 from ctxwire.compression.records.writing import Condense
 from ctxwire.compression.text.logs import Log, without_repeats
 from ctxwire.compression.text.prose import Prose, is_prose
+from ctxwire.model.values import media_type
 
 _HTML = re.compile(r"<!doctype html|<(?:html|head|body|div|p|table|article|h[1-6]|ul|section|main)[\s>]", re.IGNORECASE)
 _LINKS = re.compile(r"\b(?:links?|urls?|href|download)\b|链接|网址")

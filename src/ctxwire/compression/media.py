@@ -4,6 +4,7 @@ import re
 from email.message import Message
 
 from ctxwire.errors import InvalidInput
+from ctxwire.model.values import media_type
 
 _TEXTUAL = re.compile(r"text/.*|.*(?:json|jsonl|xml|csv|yaml|toml|javascript|sql)")
 _BINARY = re.compile(
@@ -13,11 +14,6 @@ _BASE64 = re.compile(r"(?:data:([\w.+/-]{0,80})[^,\s]{0,80};base64,)?(?:[A-Za-z0
 _BASE64_TO_THE_END = re.compile(r"[A-Za-z0-9+/=\r\n]*+\s*").fullmatch
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\ufffd]")
 _SAMPLE = 2000
-
-
-def media_type(content_type: str | None) -> str:
-    """Without its parameters."""
-    return (content_type or "").partition(";")[0].strip().lower()
 
 
 def decode(payload: bytes, content_type: str | None) -> str | None:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from ctxwire.assembly.units import Item
 from ctxwire.compression.compress import shrink
-from ctxwire.compression.custom import Compressor, compressor_for
 from ctxwire.compression.hints import NO_HINTS, Hints
 from ctxwire.conversation.cache import Memo
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import BudgetTooSmall
+from ctxwire.model.compressors import Compressor, compressor_for
 from ctxwire.model.messages import text_of
 from ctxwire.model.tools import READ_ARTIFACT, artifact_query
 from ctxwire.storage.naming import fingerprint

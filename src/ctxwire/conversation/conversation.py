@@ -36,13 +36,18 @@ from ctxwire.counting import Encoding
 from ctxwire.errors import InvalidInput
 from ctxwire.model.entities import Entity
 from ctxwire.model.fields import PREFERENCE, PROFILE, SETTINGS, STATE
-from ctxwire.model.header import Document, Header, Retention, Settings, documents_by_id
+from ctxwire.model.header import Document, Header, Retention, Settings, documents_by_id, to_settings
 from ctxwire.model.identity import Address, Identity
 from ctxwire.model.messages import ChatMessage, Message, MessageLike, ResultStatus
 from ctxwire.model.summary import Summary
 from ctxwire.model.tools import ToolCall, pair_calls
 from ctxwire.model.values import check_count, check_name
 from ctxwire.propagation.context import Context, current_context, current_token, current_turn
+from ctxwire.propagation.token import ContextToken
+
+
+def address_of(token: ContextToken) -> Address:
+    return Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
 
 
 class Conversation:
@@ -242,7 +247,7 @@ class Conversation:
         if not isinstance(settings, Settings):
             raise InvalidInput(f"pin() takes Settings(model=..., ...), not {type(settings).__name__}.")
         pinned = await fields.update_field(self._log, SETTINGS, lambda old: old or asdict(settings))
-        return Settings(**pinned)
+        return to_settings(pinned)
 
     async def state(self) -> dict[str, Any]:
         return fields.section(await self._log.head(fields=None), STATE)
@@ -317,10 +322,8 @@ class Conversation:
     def _own_context(self) -> Context | None:
         context = current_context()
         token = context and context.token
-        if not token or token.actor_id != self._actor_id:
-            return None
-        named = Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
-        return context if named == self._log.address else None
+        is_own = token and token.actor_id == self._actor_id and address_of(token) == self._log.address
+        return context if is_own else None
 
     def _holder(self) -> object:
         """Whose turn this handle writes under: the request's if its token names this conversation, else its own."""

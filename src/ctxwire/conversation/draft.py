@@ -8,6 +8,13 @@ from ctxwire.model.values import check_text, from_json, to_json
 
 # Some providers repeat these in every chunk. All other strings arrive in pieces.
 _SENT_WHOLE = frozenset({"role", "id", "type", "name"})
+# The finish reasons of Mistral and vLLM for an answer that they gave up.
+FAILURES = ("error", "abort")
+
+
+def ended_badly(finish_reason: object, *, has_calls: bool) -> bool:
+    # Half a call's arguments are not JSON, for which some models refuse every later prompt.
+    return finish_reason in FAILURES or (has_calls and finish_reason == "length")
 
 
 class Draft:
@@ -45,7 +52,8 @@ class Draft:
         if not reason and not self._calls and not any(self._fields[name] for name in self._fields.keys() - {"role"}):
             return None
         # An SDK raises nothing when a stream just ends. The missing finish reason is the only sign.
-        if broke_off or (self._expects_finish_reason and not reason) or (self._calls and reason == "length"):
+        just_ended = self._expects_finish_reason and not reason
+        if broke_off or just_ended or ended_badly(reason, has_calls=bool(self._calls)):
             self._metadata["incomplete"] = True
         message = {"role": "assistant", "content": None if self._calls else "", **self._fields}
         if self._calls:

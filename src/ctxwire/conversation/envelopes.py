@@ -5,24 +5,20 @@ import time
 from typing import Any
 
 from ctxwire.conversation import results
-from ctxwire.conversation.entries import Author, Change
+from ctxwire.conversation.conversation import address_of
+from ctxwire.conversation.entries import Author
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import LARGE, is_large, run
 from ctxwire.conversation.site import Site
 from ctxwire.errors import InvalidToken
 from ctxwire.model.identity import Address
 from ctxwire.model.tools import version_of
-from ctxwire.model.values import check_name, to_json
+from ctxwire.model.values import check_name, from_json, to_json
 from ctxwire.propagation.carriers import extract, inject
 from ctxwire.propagation.keyring import Keyring
-from ctxwire.propagation.token import ContextToken
 from ctxwire.storage.codec import pack, unpack, unpacked_size
 
 Envelope = dict[str, Any]
-
-
-def address_of(token: ContextToken) -> Address:
-    return Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
 
 
 async def seal(site: Site, result: object, details: results.Details, budget: int, key: str) -> bytes:
@@ -31,11 +27,12 @@ async def seal(site: Site, result: object, details: results.Details, budget: int
     check_name("key", key)
     results.check_transient_budget(budget)
     in_thread = is_large(result)
-    text = await run(lambda: results.to_text(result, details, Change(Author()), site.scrubber), in_thread=in_thread)
+    content = await run(lambda: results.to_content(result, details), in_thread=in_thread)
     details["metadata"] = await site.scrubber.value(details["metadata"])
-    if details.pop("binary", None) and isinstance(result, bytes | bytearray):
-        payload = {"base64": base64.b64encode(result).decode()}
+    if isinstance(content, bytes) and results.may_keep_binary(details, site.scrubber):
+        payload = await run(lambda: from_json(results.encode_binary(content)), in_thread=in_thread)
     else:
+        text = content if isinstance(content, str) else results.drop_binary(content, details)
         payload = {"text": await site.scrubber.value(text)}
     envelope: Envelope = {"headers": inject({}), "service": site.service, "key": key, "transient_budget": budget}
     return await run(lambda: pack(to_json({**envelope, **payload, "details": details})), in_thread=in_thread)

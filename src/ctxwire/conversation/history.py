@@ -77,6 +77,17 @@ async def read_messages(
     return page, found[::-1] if newest else found
 
 
+async def read_tail(log: Log, stops: Callable[[Message], bool], *, before: int | None = None) -> list[Message]:
+    """The messages after the last one that `stops`, oldest first. Its cost follows their number, not the history's."""
+    count = 32
+    while True:
+        _, messages = await read_messages(log, before=before, count=count, newest=True)
+        tail = list(itertools.takewhile(lambda message: not stops(message), reversed(messages)))
+        if len(tail) < count:
+            return tail[::-1]
+        count *= 4
+
+
 async def open_view(
     log: Log,
     *,

@@ -9,8 +9,8 @@ from ctxwire.conversation.entries import check_datetime, to_datetime
 from ctxwire.conversation.lifecycle import status_of, to_retention
 from ctxwire.errors import InvalidInput
 from ctxwire.model.fields import DOCUMENT, PREFERENCE, PROFILE, SETTINGS, STATE
-from ctxwire.model.header import Header, Listing, Overview, Settings
-from ctxwire.model.identity import Address, Identity
+from ctxwire.model.header import Header, Listing, Overview, to_settings
+from ctxwire.model.identity import Address
 from ctxwire.model.limits import check_limit
 from ctxwire.model.values import check_count
 from ctxwire.storage.backend import Backend, Found, Page, Scope
@@ -26,7 +26,7 @@ def to_header(address: Address, page: Page) -> Header:
     return Header(
         **_overview(address, page.head, page.now),
         expires_at=to_datetime(page.head["expires_at"]),
-        settings=settings and Settings(**settings),
+        settings=settings and to_settings(settings),
         state=fields.section(page, STATE),
         preferences=fields.section(page, PREFERENCE),
         profile=fields.value_of(page, PROFILE),
@@ -66,7 +66,7 @@ def to_overview(found: Found, now: int) -> Overview:
 def _overview(address: Address, head: Head, now: int) -> dict[str, Any]:
     return {
         "conversation_id": address.conversation_id,
-        "owner": Identity(address.user_id, address.tenant_id, address.app_id, address.scenario_id),
+        "owner": address.owner,
         "version": head["version"],
         "status": status_of(head, now),
         "retention": to_retention(head.get("retention")),

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from ctxwire.conversation import envelopes, results
+from ctxwire.conversation.conversation import address_of
 from ctxwire.conversation.entries import to_datetime
 from ctxwire.conversation.result_worker import Worker
 from ctxwire.conversation.store import Store
@@ -74,7 +75,7 @@ class ResultQueue:
         if token.exp is not None and time.time() >= token.exp + DEFAULT_LEEWAY:
             raise InvalidToken("The context token has expired, so no worker would accept this. Use add_tool_result().")
         tenant = token.tenant_id if token.tenant_id in self._sites else None
-        event_id, address = secrets.token_hex(12), address_text(envelopes.address_of(token))
+        event_id, address = secrets.token_hex(12), address_text(address_of(token))
         details = results.check_details(call, status, duration, content_type, transient, metadata)
         key = f"event:{event_id}" if key is None else key
         body = await envelopes.seal(self._sites[tenant], result, details, transient_budget, key)
@@ -127,7 +128,7 @@ def _describe(event: "Event") -> DeadLetter:
     return DeadLetter(
         id=event.id,
         conversation_id=address.conversation_id,
-        owner=Identity(address.user_id, address.tenant_id, address.app_id, address.scenario_id),
+        owner=address.owner,
         published_at=to_datetime(1000 * event.published),
         reason=event.reason,
     )

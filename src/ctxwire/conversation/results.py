@@ -23,6 +23,7 @@ from ctxwire.model.values import check_count, check_name, check_number, check_te
 # The parts of a result's entry beside its message. One that is None is not stored.
 Details = dict[str, Any]
 
+_BINARY = "A binary result"
 _TRANSIENT = origin_of(None, transient=True)
 # Enough for the note that says so.
 LEAST_TRANSIENT_BUDGET = 64
@@ -31,7 +32,12 @@ _QUESTION_WITHIN = 100
 
 
 class UnknownCall(InvalidInput):
+    """Takes the call's ref."""
+
     status = 404
+
+    def __str__(self) -> str:
+        return f"This conversation has no tool call {self.args[0]}. It may have been rewound."
 
 
 def check_details(
@@ -69,15 +75,17 @@ def check_transient_budget(budget: int) -> None:
 async def add_tool_result(log: Log, result: object, details: Details, budget: int, key: str | None) -> Appended:
     check_transient_budget(budget)
     change, scrubber, in_thread = log.change(), log.site.scrubber, is_large(result)
-    text = await run(lambda: to_text(result, details, change, scrubber), in_thread=in_thread)
+    given = await run(lambda: to_content(result, details), in_thread=in_thread)
     details["metadata"] = await scrubber.value(details["metadata"])
-    # Before any compression, which could cut a match in two.
-    if "binary" not in details:
-        text = await scrubber.value(text)
+    if isinstance(given, str):
+        # Before any compression, which could cut a match in two.
+        text = await scrubber.value(given)
+    else:
+        text = await run(lambda: add_binary(change, given, details, scrubber), in_thread=in_thread)
 
     change.expect_incarnation, call = await _find_call(log, details["call"])
     if call:
-        is_cut = details["transient"] and "binary" not in details
+        is_cut = details["transient"] and isinstance(given, str)
         content = await _abridged(log, text, call, details["content_type"], budget) if is_cut else text
         message = {"role": "tool", "tool_call_id": call.id, "content": content}
         await run(lambda: change.add_message(message, original=text, **details), in_thread=in_thread)
@@ -87,34 +95,51 @@ async def add_tool_result(log: Log, result: object, details: Details, budget: in
         # With the call gone, only a retry can succeed: its key is checked before the version, which never matches.
         version, replayed, _ = await log.commit(change, key=key, expect_version=None if call else -1)
     except VersionConflict:
-        raise UnknownCall(f"This conversation has no tool call {details['call']}. It may have been rewound.") from None
+        raise UnknownCall(details["call"]) from None
     return Appended(version, replayed, [])
+
+
+def to_content(result: object, details: Details) -> str | bytes:
+    """Bytes only if it is binary."""
+    if not isinstance(result, str | bytes | bytearray):
+        details["content_type"] = details["content_type"] or "application/json"
+        result = to_json(result, checked=False).decode()
+    content = result if isinstance(result, str) else bytes(result)
+    unit = "characters" if isinstance(content, str) else "bytes"
+    limits.check_limit("A result", len(content), unit, limits.ARTIFACT_BYTES)
+    if (text := content if isinstance(content, str) else decode(content, details["content_type"])) is None:
+        return content
+    check_text("A result", text)
+    return text
 
 
 def add_binary(change: Change, content: bytes, details: Details, scrubber: Scrubber) -> str:
     """Adds the content as an artifact if it may be kept, and says so in `details`. Returns its description."""
+    if not may_keep_binary(details, scrubber):
+        return drop_binary(content, details)
+    details["binary"] = change.add_artifact(_BINARY, encode_binary(content))
+    return _described(content, details, origin_of(details["binary"]))
+
+
+def may_keep_binary(details: Details, scrubber: Scrubber) -> bool:
     # What cannot be read cannot be redacted.
-    if details["transient"] or scrubber.redacts:
-        details.update(binary=None, transient=True)
-    else:
-        encoded = b'{"base64":"%b"}' % base64.b64encode(content)
-        details["binary"] = change.add_artifact("A binary result", encoded)
-    origin = origin_of(details["binary"], transient=bool(details["transient"]))
+    return not (details["transient"] or scrubber.redacts)
+
+
+def encode_binary(content: bytes) -> bytes:
+    encoded = b'{"base64":"%b"}' % base64.b64encode(content)
+    limits.check_limit(_BINARY, len(encoded), "bytes as JSON", limits.ARTIFACT_BYTES)
+    return encoded
+
+
+def drop_binary(content: bytes, details: Details) -> str:
+    """Returns the description that is kept in its place."""
+    details["transient"] = True
+    return _described(content, details, _TRANSIENT)
+
+
+def _described(content: bytes, details: Details, origin: str) -> str:
     return f"{describe_binary(len(content), details['content_type'])}\n[{origin}]"
-
-
-def to_text(result: object, details: Details, change: Change, scrubber: Scrubber) -> str:
-    if not isinstance(result, str | bytes | bytearray):
-        details["content_type"] = details["content_type"] or "application/json"
-        result = to_json(result, checked=False).decode()
-    unit = "characters" if isinstance(result, str) else "bytes"
-    limits.check_limit("A result", len(result), unit, limits.ARTIFACT_BYTES)
-    text = result if isinstance(result, str) else decode(bytes(result), details["content_type"])
-    if text is None:
-        assert not isinstance(result, str)
-        return add_binary(change, bytes(result), details, scrubber)
-    check_text("A result", text)
-    return text
 
 
 async def _abridged(log: Log, text: str, call: ToolCall, content_type: str | None, budget: int) -> str:

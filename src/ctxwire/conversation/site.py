@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ctxwire.assembly.plans import Plans
-from ctxwire.compression.custom import Compressor
 from ctxwire.conversation.advisers import Advisers
 from ctxwire.conversation.background import Background
 from ctxwire.conversation.cache import Cache
 from ctxwire.conversation.profiles import Profiles
 from ctxwire.conversation.scrubbing import Scrubber
+from ctxwire.model.compressors import Compressor
 from ctxwire.model.entities import Extractor
 from ctxwire.storage.backend import Backend
 

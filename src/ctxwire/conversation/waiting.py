@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from ctxwire.conversation.history import read_messages
+from ctxwire.conversation.history import read_messages, read_tail
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.results import UnknownCall
 from ctxwire.model.tools import ToolCall, lasting_part, pair_calls, version_of
@@ -21,7 +21,7 @@ async def wait_for_results(log: Log, calls: Sequence[ToolCall | str], timeout: f
         _, messages = await read_messages(log, after=min(map(version_of, refs)) - 1)
         known = {lasting_part(call.ref): call for made in pair_calls(messages).values() for call in made}
         if unknown := [ref for ref in refs if lasting_part(ref) not in known]:
-            raise UnknownCall(f"This conversation has no tool call {unknown[0]}. It may have been rewound.")
+            raise UnknownCall(unknown[0])
         found = [known[lasting_part(ref)] for ref in refs]
         if all(call.result for call in found) or (left := deadline - time.monotonic()) <= 0:
             return found
@@ -31,10 +31,5 @@ async def wait_for_results(log: Log, calls: Sequence[ToolCall | str], timeout: f
 
 
 async def _of_newest_turn(log: Log) -> list[str]:
-    count = 32
-    while True:
-        _, messages = await read_messages(log, count=count, newest=True)
-        starts = [at for at, message in enumerate(messages) if message.role == "user"]
-        if starts or len(messages) < count:
-            return [call.ref for made in pair_calls(messages[max(starts, default=0) :]).values() for call in made]
-        count *= 4
+    turn = await read_tail(log, lambda message: message.role == "user")
+    return [call.ref for made in pair_calls(turn).values() for call in made]

@@ -1,7 +1,7 @@
 """What a conversation holds beside its messages."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal
 
@@ -39,6 +39,11 @@ class Settings:
         for name, check in checks.items():
             if (value := getattr(self, name)) is not None:
                 check(name, value)
+
+
+def to_settings(stored: Mapping[str, Any]) -> Settings:
+    """Without those that a later release has added, whose services may share the store during an upgrade."""
+    return Settings(**{one.name: stored.get(one.name) for one in fields(Settings)})
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,10 @@ class Address(NamedTuple):
     scenario_id: str | None
     conversation_id: str
 
+    @property
+    def owner(self) -> Identity:
+        return Identity(self.user_id, self.tenant_id, self.app_id, self.scenario_id)
+
 
 def check_conversation_id(conversation_id: object) -> None:
     if not isinstance(conversation_id, str) or not ID_PATTERN.fullmatch(conversation_id):

@@ -15,6 +15,7 @@ MessageLike = Mapping[str, Any] | BaseModel
 ResultStatus = Literal["success", "error"]
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 
 

@@ -62,3 +62,8 @@ def copy_json(value: Any) -> Any:
     if type(value) is dict:
         return {name: part if type(part) is str else copy_json(part) for name, part in value.items()}
     return list(map(copy_json, value)) if type(value) is list else value
+
+
+def media_type(content_type: str | None) -> str:
+    """Without its parameters."""
+    return (content_type or "").partition(";")[0].strip().lower()

@@ -8,7 +8,7 @@ import aiohttp
 from starlette.types import Send
 
 from ctxwire.asgi.problems import for_openai, problem_of
-from ctxwire.conversation.draft import Draft
+from ctxwire.conversation.draft import FAILURES, Draft, ended_badly
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.messages import ChatMessage, check_message
 from ctxwire.model.values import from_json
@@ -22,8 +22,6 @@ from ctxwire.proxy.upstreams import reaching
 Record = Callable[[ChatMessage, dict[str, Any]], Awaitable[None]]
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
-# The finish reasons of Mistral and vLLM for an answer that they gave up.
-_FAILURES = ("error", "abort")
 
 
 async def read_whole(response: aiohttp.ClientResponse, limit: int) -> bytes:
@@ -45,9 +43,7 @@ def parse_whole(body: bytes) -> tuple[ChatMessage, dict[str, Any]]:
     except _MALFORMED:
         raise BadGateway("The model's answer is not a chat completion.") from None
     learned = {"finish_reason": choice.get("finish_reason"), "usage": completion.get("usage")}
-    # Half a call's arguments are not JSON, for which some models refuse every later prompt.
-    is_cut = learned["finish_reason"] == "length" and bool(message.get("tool_calls"))
-    learned["incomplete"] = is_cut or learned["finish_reason"] in _FAILURES
+    learned["incomplete"] = ended_badly(learned["finish_reason"], has_calls=bool(message.get("tool_calls")))
     return message, {COMPLETION: _name_of(completion)} | {name: value for name, value in learned.items() if value}
 
 
@@ -123,10 +119,9 @@ class Stream:
         if (answer := self._draft.finish(broke_off=bool(self._error_event))) is None:
             return False
         message, learned = answer
-        is_whole = not self._error_event and (self._is_done or "finish_reason" in learned)
-        if learned.get("finish_reason") in _FAILURES:
-            is_whole, learned["incomplete"] = False, True
-        elif is_whole and "finish_reason" not in learned:
+        reason = learned.get("finish_reason")
+        is_whole = not self._error_event and (reason not in FAILURES if reason else self._is_done)
+        if is_whole and not reason:
             del learned["incomplete"]
         await record(message, {COMPLETION: self._name, **learned})
         return is_whole

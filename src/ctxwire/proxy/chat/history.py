@@ -4,8 +4,7 @@ from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from ctxwire.assembly.units import SYSTEM_ROLES
-from ctxwire.model.messages import ChatMessage, Message, text_of
+from ctxwire.model.messages import SYSTEM_ROLES, ChatMessage, Message, text_of
 from ctxwire.model.values import to_json
 
 # The metadata of all that this endpoint stores. The model's answers have COMPLETION too.

@@ -11,7 +11,7 @@ from ctxwire.conversation.conversation import Conversation
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import InvalidInput
 from ctxwire.model import limits
-from ctxwire.model.messages import ChatMessage, check_message, text_of
+from ctxwire.model.messages import SYSTEM_ROLES, ChatMessage, check_message, text_of
 from ctxwire.model.values import check_count, check_name, to_json
 from ctxwire.proxy.config import Model
 from ctxwire.storage.naming import fingerprint
@@ -42,7 +42,7 @@ class Question:
         limits.check_limit("The request", len(given), "messages", limits.CONVERSATION_ENTRIES)
         _check_options(options)
         messages = list(map(check_message, given))
-        instructions = list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
+        instructions = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, messages))
         return cls(instructions, messages[len(instructions) :], options)
 
     @property

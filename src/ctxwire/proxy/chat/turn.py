@@ -8,7 +8,7 @@ from opentelemetry.trace import Span
 
 from ctxwire.conversation import fields
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.history import read_messages
+from ctxwire.conversation.history import read_messages, read_tail
 from ctxwire.conversation.shielding import once_shielded
 from ctxwire.model.fields import SETTINGS, STATE
 from ctxwire.model.header import Settings
@@ -66,10 +66,8 @@ class Turn:
         """Hides what the model will never take, since it would spoil every later prompt."""
         conversation, before = self._conversation, self._before
         # The cause may have been stored by an earlier attempt, which failed in another way.
-        for message in reversed(await conversation.messages(before=None if before is None else before + 1)):
-            if message.role == "assistant" or not is_of_chat(message):
-                break
-            before = message.version - 1
+        if unanswered := await read_tail(conversation._log, _stays, before=None if before is None else before + 1):
+            before = unanswered[0].version - 1
         if before is not None:
             await conversation.append(rewind_to=before)
         if self._has_new_instructions:
@@ -84,3 +82,7 @@ class Turn:
         await once_shielded(store)()
         if self.model_call:
             await describe_answer(self.model_call, self._conversation._log, answer, learned)
+
+
+def _stays(message: Message) -> bool:
+    return message.role == "assistant" or not is_of_chat(message)
