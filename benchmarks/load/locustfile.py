@@ -28,7 +28,7 @@ class Chatter(FastHttpUser):
     def send_a_message(self) -> None:
         text = f"Where is my order {secrets.token_hex(6)}? I was told on Monday that it would be here by now."
         body = {"messages": [{"role": ("user", "assistant")[len(self.sent) % 2], "content": text}]}
-        answer = self.client.post("/v1/conversation/messages", "send", json=body, headers=self.headers)
+        answer = self.client.post("/v1/conversation/messages", name="send", json=body, headers=self.headers)
         if answer.status_code == 200:
             self.sent.append((answer.json()["version"], text))
 

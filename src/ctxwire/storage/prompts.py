@@ -32,6 +32,10 @@ class Recording(NamedTuple):
         return sum(map(len, self.values.values()))
 
 
+# A recording and its place.
+Placed = tuple[Recording, int]
+
+
 class Kept(NamedTuple):
     """A later record has a higher place, in whichever tier it is."""
 

@@ -11,7 +11,7 @@ from ctxwire.storage.backend import LeaseAction, Page, Read, Receipt, Write, clo
 from ctxwire.storage.prompts import Recording, by_id
 from ctxwire.storage.records import WRITE_ID_LENGTH, Commit, Record
 from ctxwire.storage.sql.catalogue import Catalogue
-from ctxwire.storage.sql.prompts import add_prompt, find_prompts, next_place
+from ctxwire.storage.sql.prompts import add_prompts, find_prompts, next_place
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
 from ctxwire.storage.sql.schema import conversations, entries, lapsing
 
@@ -39,7 +39,7 @@ class SqlBackend(Catalogue):
 
         def work(rows: Rows) -> None:
             if (head := _live_head(rows, name)) and head["incarnation"] == incarnation:
-                add_prompt(rows, recording, next_place(rows, name))
+                add_prompts(rows, [(recording, next_place(rows, name))])
 
         await self.transact(work)
 

@@ -70,8 +70,9 @@ class Database(ABC):
     async def has_tables(self) -> bool:
         return self.exists() and await self.transact(revision_of, migrates=False) is not None
 
+    @staticmethod
     @abstractmethod
-    def insert(self, table: Table) -> Any:
+    def insert(table: Table) -> Any:
         """The dialect's INSERT, which has ON CONFLICT."""
 
     @abstractmethod

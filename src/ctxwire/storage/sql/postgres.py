@@ -44,7 +44,8 @@ class Postgres(Database):
             raise InvalidConfig('An archive on PostgreSQL needs an extra: pip install "ctxwire[postgres]".') from None
         super().__init__(engine, "PostgreSQL", _CONNECTIONS, timeout)
 
-    def insert(self, table: Table) -> Any:
+    @staticmethod
+    def insert(table: Table) -> Any:
         return insert(table)
 
     def insert_all(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:

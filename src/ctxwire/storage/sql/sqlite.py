@@ -43,7 +43,8 @@ class Sqlite(Database):
     def exists(self) -> bool:
         return Path(self._engine.url.database or "").is_file()
 
-    def insert(self, table: Table) -> Any:
+    @staticmethod
+    def insert(table: Table) -> Any:
         return insert(table)
 
     def insert_all(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:

@@ -7,8 +7,8 @@ import threading
 from functools import partial
 
 from ctxwire.errors import StoreUnavailable
-from ctxwire.storage.prompts import Recording
-from ctxwire.storage.sql.prompts import add_prompt
+from ctxwire.storage.prompts import Placed, Recording
+from ctxwire.storage.sql.prompts import add_prompts
 from ctxwire.storage.sql.rows import Rows
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.syncing import Syncer
@@ -21,14 +21,12 @@ _MOST_WAITING = 10_000
 _MOST_BYTES = 64 * 2**20
 _PER_TRANSACTION = 100
 
-_Placed = tuple[Recording, int]
-
 
 class Courier:
     def __init__(self, archive: Archive, syncer: Syncer) -> None:
         self._archive = archive
         self._syncer = syncer
-        self._waiting: dict[tuple[str, str, str], _Placed] = {}
+        self._waiting: dict[tuple[str, str, str], Placed] = {}
         self._size = 0
         self._overflows = False
         # Event loops in several threads may share a store.
@@ -80,7 +78,7 @@ class Courier:
             if self._tasks.get(loop) is asyncio.current_task():
                 del self._tasks[loop]
 
-    async def _deliver(self, batch: list[_Placed]) -> None:
+    async def _deliver(self, batch: list[Placed]) -> None:
         if early := await self._archive.transact(partial(_store, batch=batch)):
             # Their conversations are not archived yet, or are gone. What is refused after this is dropped.
             await self._syncer.sync({recording.name for recording, _ in early})
@@ -96,14 +94,13 @@ def _key(recording: Recording) -> tuple[str, str, str]:
     return recording.name, recording.incarnation, recording.id
 
 
-def _store(rows: Rows, batch: list[_Placed]) -> list[_Placed]:
+def _store(rows: Rows, batch: list[Placed]) -> list[Placed]:
     """Returns those whose conversation the archive lacks."""
     rows.lock(names := {recording.name for recording, _ in batch})
     incarnations = {name: head["incarnation"] for name, head in rows.heads_named(names).items()}
-    refused = []
+    accepted: list[Placed] = []
+    refused: list[Placed] = []
     for recording, place in batch:
-        if incarnations.get(recording.name) == recording.incarnation:
-            add_prompt(rows, recording, place)
-        else:
-            refused.append((recording, place))
+        (accepted if incarnations.get(recording.name) == recording.incarnation else refused).append((recording, place))
+    add_prompts(rows, accepted)
     return refused
