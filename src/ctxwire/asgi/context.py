@@ -12,7 +12,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig, InvalidToken
 from ctxwire.propagation.context import RequestContext
 from ctxwire.propagation.incoming import pick, read_arrival
-from ctxwire.propagation.keyring import Keyring, check_keyring
+from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import read_unsigned
 from ctxwire.telemetry.tracing import continue_trace, may_have_sdk
 
@@ -20,6 +20,7 @@ from ctxwire.telemetry.tracing import continue_trace, may_have_sdk
 class ContextMiddleware:
     """Verifies the context token and makes it current for the request.
 
+    `keyring` defaults to that in CTXWIRE_KEYS.
     A bad token gets a 401. With `required`, so does a request that has none, unless its path is `exempt`.
     `allow_unsigned` trusts every caller, and is only for gateways that cannot sign yet.
     """
@@ -37,7 +38,7 @@ class ContextMiddleware:
     ) -> None:
         with StartUpCheck(app) as self._start_up:
             if not allow_unsigned:
-                check_keyring(keyring)
+                keyring = given_or_from_env(keyring)
             elif keyring is not None:
                 raise InvalidConfig(
                     "allow_unsigned=True cannot be combined with a keyring: a forger would leave the signature off."

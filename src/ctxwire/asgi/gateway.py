@@ -17,7 +17,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput
 from ctxwire.model.identity import ID_PATTERN, Identity, check_conversation_id
 from ctxwire.propagation.context import Context, RequestContext
-from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring, check_keyring
+from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring, given_or_from_env
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, ContextToken
 from ctxwire.telemetry.metrics import INJECTIONS
 from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
@@ -33,15 +33,15 @@ class GatewayMiddleware:
 
     Other requests pass with no token and no call to `identify`: this middleware does not guard them.
     With `mint_conversation_id`, they start a new conversation instead, unless their path is `exempt`.
-    `app_id` and `scenario_id` apply where `identify` sets none.
+    `app_id` and `scenario_id` apply where `identify` sets none. `keyring` defaults to that in CTXWIRE_KEYS.
     """
 
     def __init__(
         self,
         app: ASGIApp,
         *,
-        keyring: Keyring,
         identify: Identify,
+        keyring: Keyring | None = None,
         store: Store | None = None,
         app_id: str | None = None,
         scenario_id: str | None = None,
@@ -51,7 +51,7 @@ class GatewayMiddleware:
         exempt: Iterable[str] = (),
     ) -> None:
         with StartUpCheck(app) as self._start_up:
-            check_keyring(keyring)
+            self._keyring = keyring = given_or_from_env(keyring)
             if not callable(identify):
                 raise InvalidConfig("identify must be a function: (connection) -> Identity | None.")
             try:
@@ -61,7 +61,6 @@ class GatewayMiddleware:
                 raise InvalidConfig(str(error)) from None
             self._exempt = ExemptPaths(exempt)
         self.app = app
-        self._keyring = keyring
         self._identify = checked(identify)
         self._store = store
         self._app_id = app_id

@@ -2,9 +2,11 @@
 
 import sys
 
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ctxwire.asgi.problems import closing_message, own_error, refuse
+from ctxwire.errors import ConversationBusy, NoContext
 from ctxwire.propagation.context import RequestContext
 
 
@@ -40,13 +42,31 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
                     await context.finish()
         except Exception as raised:
             error = own_error(raised)
+            if isinstance(error, NoContext) and context.token is None:
+                error = NoContext(_why_no_token(scope))
             if error and not last_sent:
                 await refuse(error, scope, receive, send)
             elif error and last_sent in ("websocket.accept", "websocket.send"):
                 await send(closing_message(error))
             else:
+                if isinstance(error, ConversationBusy):
+                    error.add_note("The response had begun. For a 409, await hold_turn() before returning the stream.")
                 raise
         else:
             # The error was not raised again, so that 500 is the answer of the application's own handler.
             for message in withheld:
                 await send(message)
+
+
+def _why_no_token(scope: Scope) -> str:
+    headers = Headers(scope=scope)
+    if "x-conversation-id" in headers:
+        return (
+            "The request has X-Conversation-Id, but no context token. It must pass the gateway, on a path that is not "
+            "exempt. A test can send ctxwire.testing.signed_headers() instead."
+        )
+    origin = f"{scope.get('scheme', 'http')}://{headers.get('host', 'this-service')}"
+    return (
+        "The request has no context token. A client must send X-Conversation-Id to the gateway, "
+        f"and a service must call this one through propagate(client, allow=[{origin!r}])."
+    )

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ctxwire.assembly.extraction import RuleExtractor
 from ctxwire.assembly.importance import check_weights
@@ -17,7 +17,7 @@ from ctxwire.conversation.advisers import Advisers
 from ctxwire.conversation.background import Background
 from ctxwire.conversation.backlogs import REPORT_EVERY, Backlogs
 from ctxwire.conversation.cache import Cache
-from ctxwire.conversation.conversation import Conversation
+from ctxwire.conversation.conversation import Conversation, address_of
 from ctxwire.conversation.exporting import export_line
 from ctxwire.conversation.listing import list_conversations
 from ctxwire.conversation.profiles import ProfileLoader, Profiles
@@ -175,6 +175,13 @@ class Store:
         backlogs = Backlogs([sites[one] for one in apart], [tiers[one] for one in apart if one in tiers])
         return cls(sites, tiers.values(), retention, timing, backlogs)
 
+    @classmethod
+    def from_env(cls, **options: Any) -> Self:
+        """The store at CTXWIRE_STORE, with the archive at CTXWIRE_ARCHIVE if that is set, as the commands find it."""
+        if not (url := os.environ.get("CTXWIRE_STORE")):
+            raise InvalidConfig("CTXWIRE_STORE is not set. Set it to redis://localhost, or to sqlite:///ctx.db.")
+        return cls.from_url(url, **{"archive": os.environ.get("CTXWIRE_ARCHIVE") or None, **options})
+
     def conversation(
         self,
         conversation_id: str,
@@ -276,14 +283,8 @@ class Store:
         return self._sites.get(tenant_id) or self._sites[None]
 
     def _named_by(self, token: ContextToken) -> Conversation:
-        return self.conversation(
-            token.conversation_id,
-            user_id=token.user_id,
-            tenant_id=token.tenant_id,
-            app_id=token.app_id,
-            scenario_id=token.scenario_id,
-            actor_id=token.actor_id,
-        )
+        # A token's claims have been checked already.
+        return Conversation(self._site(token.tenant_id), address_of(token), actor_id=token.actor_id, renew=True)
 
     def _looking_at(self, address: Address) -> Conversation:
         return self.conversation(**address._asdict(), renew=False)
@@ -305,8 +306,8 @@ def current_conversation() -> Conversation:
         # Where a token is not required, this is the only sign that a caller has dropped it.
         metrics.INJECTIONS.count("handler", "missing")
         raise NoContext(
-            "There is no context token. A request needs X-Conversation-Id at the gateway; "
-            "code outside a request needs use_token() or bind_context()."
+            "There is no context token. A request needs X-Conversation-Id at the gateway, and ContextMiddleware in "
+            "each service. Code outside a request needs use_token() or bind_context()."
         )
     if not isinstance(context.store, Store):
         raise InvalidConfig("current_conversation() needs a Store. Pass store= to the middleware or to use_token().")

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from ctxwire.model.values import check_number
 from ctxwire.propagation.context import bind_context, job_context, outgoing_headers
 from ctxwire.propagation.incoming import as_text, pick, read_arrival
-from ctxwire.propagation.keyring import Keyring, check_keyring
+from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, TURN_HEADER, ContextToken
 
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ def inject(carrier: Carrier) -> Carrier:
 def extract(
     carrier: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None,
     *,
-    keyring: Keyring,
+    keyring: Keyring | None = None,
     store: object = None,
     required: bool = False,
     audience: str | None = None,
@@ -45,11 +45,10 @@ def extract(
 
     A token is good until `grace` seconds after its expiry. Only the consumer can say how long a job may have waited.
     """
-    check_keyring(keyring)
     check_number("grace", grace)
     pairs = carrier.items() if isinstance(carrier, Mapping) else carrier or ()
     headers = pick((name.lower(), value) for name, value in pairs if isinstance(name, str | bytes))
-    verify = partial(keyring.verify, audience=audience, grace=grace)
+    verify = partial(given_or_from_env(keyring).verify, audience=audience, grace=grace)
     arrival = read_arrival(headers, verify, "extract", required=required)
     token, parent, _ = arrival or (None, None, None)
     with job_context(token, store, parent, None):

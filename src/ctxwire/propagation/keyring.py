@@ -142,6 +142,13 @@ class Keyring:
         return key
 
 
+def given_or_from_env(keyring: Keyring | None) -> Keyring:
+    if keyring is None:
+        return Keyring.from_env()
+    check_keyring(keyring)
+    return keyring
+
+
 def check_keyring(keyring: object) -> None:
     if not isinstance(keyring, Keyring):
         raise InvalidConfig(f"keyring must be a Keyring, such as Keyring.from_env(). {HOW_TO_MAKE_ONE}")
