@@ -1,13 +1,17 @@
 """`ctxwire show` and `ctxwire replay`, and how the command reports errors and progress."""
 
 import asyncio
+import io
 import json
+import socket
 import sys
 
 import pytest
 
-from ctxwire import Plan, Store, Window
+from ctxwire import KeepRatio, Plan, Redactor, Store, Window
 from ctxwire.cli import main
+from ctxwire.cli.opening import open_for_looking
+from ctxwire.cli.terminal import say
 from tests.inspector.support import FORGOTTEN, HOSTILE, strange_answer
 from tests.support.chat import alice, orders, small_talk, user
 
@@ -102,6 +106,48 @@ async def test_the_applications_own_store_brings_its_policies(ctxwire, urls, tmp
         f"<@user>{FORGOTTEN}"
         in (await ctxwire("replay", "c1", "--policy", "trial", "--store", "own_application:store")).out
     )
+
+
+async def test_the_applications_own_store_sweeps_nothing(urls, monkeypatch):
+    own = Store.from_url(**urls, retention=0)
+    monkeypatch.setattr(sys, "own_store", own, raising=False)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    async with open_for_looking("sys:own_store", None):
+        assert not own._tiers[0].archiver.chores
+
+
+async def test_replay_says_when_it_cannot_be_faithful(ctxwire, conversation, open_store):
+    await conversation.append(*small_talk(40), user("Which number?"))
+    for policy, is_doubted in (None, False), (KeepRatio(0.01), True):
+        await conversation.assemble(budget=600, policy=policy)
+        assert ("gives another prompt" in (await ctxwire("replay", "c1", "--budget", 700)).err) == is_doubted
+    async with open_store(redactor=Redactor()) as store:
+        await alice(store).assemble(budget=600, system="Write to ann@example.com.")
+    assert "redacted for the record" in (await ctxwire("replay", "c1")).err
+
+
+async def test_an_agents_item_is_rewound_with_its_messages(ctxwire, conversation):
+    from ctxwire.integrations.openai_agents import AgentsSession
+
+    await (session := AgentsSession(conversation)).add_items([{"type": "reasoning", "id": "r", "summary": []}])
+    await session.clear_session()
+    assert "item        (rewound)" in (await ctxwire("show", "c1")).out
+
+
+def test_what_the_terminal_cannot_encode_is_spelled_out(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    say("é好")
+    assert written.getvalue() == b"\xe9\\u597d\n"
+
+
+@pytest.mark.parametrize("command", ["inspect --listen", "archive --metrics-listen"])
+async def test_a_port_in_use_is_one_line_and_no_link(ctxwire, conversation, store, command):
+    await conversation.append(user("a"))
+    await store.flush()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        printed = await ctxwire(*command.split(), f"127.0.0.1:{taken.getsockname()[1]}", status=1)
+    [line] = (printed.out + printed.err).splitlines()
+    assert line.endswith(f"in use. Give {command.split()[1]} another address.")
 
 
 async def test_stored_text_cannot_act_on_the_terminal(ctxwire, open_store):

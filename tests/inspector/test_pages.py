@@ -1,10 +1,11 @@
+from datetime import datetime
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import pytest
 from lxml import html
 
-from ctxwire import Document, InvalidConfig, Plan, Store, Window
+from ctxwire import Document, InvalidConfig, KeepRatio, Plan, Store, Window, use_token
 from ctxwire.inspector.app import create_inspector
 from tests.inspector.support import FORGOTTEN, HOSTILE, KEY, strange_answer
 from tests.support.chat import alice, answered, assistant, calling, fill, orders, results_in, small_talk, user
@@ -98,6 +99,36 @@ async def test_entries_of_every_kind_are_shown_and_a_rewind_counts_from_its_time
     shown = texts(await read(store, "/conversation", user="alice", id="all"), "text")
     assert {"Hides the messages after version 1.", "calls look_up({})", "deleted removed", "policy loaded"} < set(shown)
     assert shown[-3:] == ['{"model": "gpt-4o"}', "Kept for 90 days.", "The conversation was closed."]
+
+
+@on_sqlite
+async def test_a_time_with_no_form_in_utc_is_shown_as_it_is(store, conversation):
+    for at in "0001-01-01T00:00+01:00", "2024-05-06T09:00+02:00":
+        await conversation.append(user("a"), at=datetime.fromisoformat(at))
+    page = await read(store, "/conversation", **C1)
+    assert page.xpath("//time/text()") == ["01 Jan 00:00:00", "06 May 07:00:00"]
+
+
+@on_sqlite
+async def test_the_answer_to_a_retry_is_not_that_of_the_call_that_failed(store, conversation, keyring):
+    await conversation.append(user("a"))
+    calls = []
+    for request in "failed", "retried":
+        with use_token(keyring.mint("c1", user_id="alice", request_id=request)):
+            calls.append((await conversation.assemble(budget=100)).snapshot.id)
+            if request == "retried":
+                await conversation.append(assistant("At last."))
+    pages = [await read(store, "/call", **C1, call=call) for call in calls]
+    assert ["At last." in page.text_content() for page in pages] == [False, True]
+
+
+@on_sqlite
+async def test_a_comparison_warns_if_the_policy_had_other_settings(store, conversation):
+    await conversation.append(*small_talk(40), user("Which number?"))
+    for policy, warnings in (KeepRatio(), 0), (KeepRatio(0.01), 1):
+        call = (await conversation.assemble(budget=600, policy=policy)).snapshot.id
+        page = await read(store, "/compare", **C1, call=call, policy="KeepRatio", budget=700)
+        assert len(texts(page, "warning")) == warnings
 
 
 @on_sqlite

@@ -28,7 +28,8 @@ async def test_a_prompt_is_one_line_with_its_figures_in_the_message_and_on_the_r
     assert (record.conversation_id, record.request_id, record.trace_id) == ("c1", token.request_id, token.trace_id)
     assert (record.snapshot_id, record.tokens, record.truncated) == (prompt.snapshot.id, prompt.tokens, True)
     assert {part: getattr(record, f"{part}_tokens") for part in prompt.snapshot.tokens} == prompt.snapshot.tokens
-    assert record.dropped_messages + record.summarised_messages == dropped(prompt) == 43 - record.kept_messages
+    assert record.dropped_messages + record.summarised_messages == dropped(prompt)
+    assert record.kept_messages + record.recalled_messages == 43 - dropped(prompt)
     assert record.recalled_messages > 0
 
 

@@ -14,7 +14,7 @@ from ctxwire.cli.compress import compress_file
 from ctxwire.cli.inspect import inspect
 from ctxwire.cli.replay import replay
 from ctxwire.cli.show import show
-from ctxwire.errors import CtxwireError
+from ctxwire.errors import CtxwireError, StoreUnavailable
 from ctxwire.inspector.visible import one_line
 from ctxwire.propagation.keys import generate_keys
 
@@ -101,6 +101,8 @@ def main() -> None:
 
 
 def _advice(error: Exception) -> str:
+    if isinstance(error, StoreUnavailable) and error.__cause__:
+        return f"{str(error).rstrip('.')}. Check the URL and the server; `ctxwire doctor` can help."
     if isinstance(error, CtxwireError | OSError):
         return str(error)
     # By its methods: typer has raised Click's classes, and now raises its own.

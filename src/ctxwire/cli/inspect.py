@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking
+from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, free_address, open_for_looking
 
 
 def inspect(
@@ -16,10 +16,10 @@ def inspect(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:8082",
 ) -> None:
     """Serve read-only pages that show what each model call was given, and why. The key is CTXWIRE_INSPECT_KEY."""
-    from ctxwire.asgi.running import run_server, split_address
+    from ctxwire.asgi.running import run_server
     from ctxwire.inspector.app import create_inspector
 
-    host, _ = split_address(listen)
+    host, _ = free_address("--listen", listen)
     given = os.environ.get("CTXWIRE_INSPECT_KEY")
     key = given or secrets.token_urlsafe(24)
     app = create_inspector(open_for_looking(store, archive), key)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ctxwire.cli.opening import free_address
 from ctxwire.conversation.store import Store
 from ctxwire.telemetry.exporting import flush_exports, start_exporting
 
@@ -21,10 +22,9 @@ async def observed(service: str, store: Store, metrics_listen: str | None) -> As
         if metrics_listen:
             from prometheus_client import start_http_server
 
-            from ctxwire.asgi.running import split_address
             from ctxwire.telemetry.prometheus import Exposition
 
-            (host, port), loop = split_address(metrics_listen), asyncio.get_running_loop()
+            (host, port), loop = free_address("--metrics-listen", metrics_listen), asyncio.get_running_loop()
             exposition = Exposition(lambda: asyncio.run_coroutine_threadsafe(store._backlogs.read(), loop).result())
             server, _ = start_http_server(port, host, exposition.registry())
             stack.callback(server.server_close)

@@ -4,6 +4,7 @@ import asyncio
 import pkgutil
 import re
 import signal
+import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -51,7 +52,24 @@ def open_for_looking(url: str, archive: str | None) -> Store:
         return store
     if not isinstance(own := load_object("store", url), Store):
         raise InvalidConfig(f"{url} is no Store. Name one that Store.from_url() made, or give a URL.")
+    # Its first read would start its archiver, whose sweeps delete conversations.
+    for tiers in own._tiers:
+        tiers.archiver.chores.clear()
     return own
+
+
+def free_address(option: str, listen: str) -> tuple[str, int]:
+    """Asked before a server starts, whose own complaint names neither the option nor what to do."""
+    from ctxwire.asgi.running import split_address
+
+    host, port = split_address(listen)
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise InvalidConfig(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from error
+    return host, port
 
 
 async def refuse_unused(url: str, archive: str | None) -> None:

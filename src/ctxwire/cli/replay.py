@@ -8,14 +8,14 @@ import typer
 from ctxwire.assembly.prompt import Prompt
 from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, candidates, locate
 from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
-from ctxwire.cli.terminal import count_of, progress, say, say_block, say_json
+from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation import replaying
 from ctxwire.conversation.history import of_one_history
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
 from ctxwire.inspector import comparing
-from ctxwire.inspector.calls import Call, calls_on_record, fate_for, tally
+from ctxwire.inspector.calls import Call, calls_on_record, fate_for
 from ctxwire.inspector.comparing import Difference, NotOnRecord
 from ctxwire.inspector.finding import Filter, log_of
 from ctxwire.inspector.rows import Rows, message_text
@@ -88,9 +88,13 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
         )
 
     prompt = await comparing.assemble_again(log, fitting[-1])
+    if fitting[-1].record["redacted"]:
+        typer.echo("Personal data in its system prompt, query or documents was redacted for the record.", err=True)
     if asked.policy is None and asked.budget is None:
         return Replayed(prompt)
     other = await comparing.assemble_again(log, fitting[-1], asked.policy, asked.budget)
+    if other.snapshot.policy == prompt.snapshot.policy and (doubt := await comparing.doubt_about(log, fitting[-1])):
+        typer.echo(one_line(doubt), err=True)
     return Replayed(prompt, True, other, tuple(await comparing.differences([prompt.snapshot, other.snapshot], rows)))
 
 
@@ -134,7 +138,7 @@ def _print_figures(prompt: Prompt, title: str) -> None:
         f": {snapshot.conversation_id} at version {snapshot.version:,}, policy {one_line(snapshot.policy)}",
     )
     say(f"  {used}: ", ", ".join(f"{part} {count:,}" for part, count in snapshot.tokens.items() if count))
-    say("  messages: ", ", ".join(f"{count:,} {outcome}" for outcome, count in tally(snapshot).items() if count))
+    say("  messages: ", outcomes_of(snapshot))
     for name, items in ("compressed versions", snapshot.compressed), ("omitted documents", snapshot.omitted_documents):
         if items:
             say(f"  {name}: ", one_line(", ".join(map(str, items))))

@@ -2,19 +2,19 @@
 
 import shutil
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
 from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, locate, options_for
 from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
-from ctxwire.cli.terminal import count_of, progress, say, say_block, say_json
+from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.history import of_one_history
 from ctxwire.conversation.listing import to_header
 from ctxwire.conversation.store import Store
 from ctxwire.inspector import finding
-from ctxwire.inspector.calls import Call, calls_on_record, tally, with_calls
+from ctxwire.inspector.calls import Call, calls_on_record, with_calls
 from ctxwire.inspector.rows import Row, Rows
 from ctxwire.inspector.visible import one_line
 from ctxwire.model.header import Listing, Overview
@@ -101,7 +101,7 @@ def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, ful
     digits, width, day = len(str(header.version)), min(max(map(len, writers)), _WRITER_WIDTH), None
     room = max(shutil.get_terminal_size((160, 0)).columns - digits - width - 27, _LEAST_TEXT_WIDTH)
     for event in with_calls(rows, calls):
-        at = (event.at if isinstance(event, Row) else event.snapshot.at).astimezone(UTC)
+        at = event.at if isinstance(event, Row) else event.snapshot.at
         if at.date() != day:
             say((f"\n{(day := at.date())}", "bright_black"))
         version, writer = (event.version, event.writer) if isinstance(event, Row) else ("", event.service)
@@ -121,6 +121,5 @@ def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, ful
 
 def _about(call: Call) -> str:
     snapshot = call.snapshot
-    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in tally(snapshot).items() if count)
     request = f"; request {snapshot.request_id}" if snapshot.request_id else ""
-    return f"{sum(snapshot.tokens.values()):,} of {snapshot.budget:,} tokens; {outcomes}{request}"
+    return f"{sum(snapshot.tokens.values()):,} of {snapshot.budget:,} tokens; {outcomes_of(snapshot)}{request}"

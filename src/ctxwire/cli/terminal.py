@@ -1,6 +1,7 @@
 """Output for people and for programs. Stored text never acts on the terminal."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -8,13 +9,16 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ctxwire.assembly.prompt import Snapshot
+from ctxwire.conversation.reporting import tally
 from ctxwire.inspector.visible import visible
 
 
 def say(*pieces: str | tuple[str, str]) -> None:
     """One line, of texts that may each have a colour."""
     styled = (visible(one) if isinstance(one, str) else typer.style(visible(one[0]), fg=one[1]) for one in pieces)
-    typer.echo("".join(styled).rstrip(" "))
+    encoding = sys.stdout.encoding or "utf-8"
+    typer.echo("".join(styled).rstrip(" ").encode(encoding, "backslashreplace").decode(encoding))
 
 
 def say_block(text: str, indent: int) -> None:
@@ -29,6 +33,10 @@ def say_json(value: object) -> None:
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def outcomes_of(snapshot: Snapshot) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in tally(snapshot).items() if count) or "0 kept"
 
 
 @contextmanager

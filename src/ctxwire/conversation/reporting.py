@@ -1,14 +1,13 @@
 """Tells of a prompt in a log line, in its span and in the metrics."""
 
 import logging
-from collections import Counter
 from contextlib import suppress
 
 from opentelemetry.trace import Span
 
 from ctxwire.assembly.plans import Plan
 from ctxwire.assembly.policies import Window
-from ctxwire.assembly.prompt import Prompt
+from ctxwire.assembly.prompt import Prompt, Reason, Snapshot
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.request import Request
 from ctxwire.errors import LimitExceeded
@@ -21,8 +20,31 @@ from ctxwire.telemetry.tracing import Trace
 
 logger = logging.getLogger("ctxwire.prompts")
 
+OUTCOMES = ("kept", "recalled", "summarised", "dropped")
+OUTCOME_OF: dict[Reason, str] = {
+    "system": "kept",
+    "turn": "kept",
+    "window": "kept",
+    "pinned": "recalled",
+    "referred": "recalled",
+    "recalled": "recalled",
+    "spare": "recalled",
+    "summarised": "summarised",
+    "low value": "dropped",
+    "no room": "dropped",
+    "superseded": "dropped",
+    "stray": "dropped",
+}
 _FOR_THE_QUESTION = frozenset({"recalled", "referred"})
 _BEFORE_THE_WINDOW = _FOR_THE_QUESTION | {"pinned", "spare", "summarised", "low value"}
+
+
+def tally(snapshot: Snapshot) -> dict[str, int]:
+    """How many messages had each outcome."""
+    counts = dict.fromkeys(OUTCOMES, 0)
+    for decision in snapshot.decisions:
+        counts[OUTCOME_OF[decision.reason]] += decision.count
+    return counts
 
 
 def report(prompt: Prompt, plan: Plan) -> None:
@@ -50,11 +72,7 @@ async def capture(on: Span, attribute: str, log: Log, messages: list[ChatMessage
 
 def _figures(prompt: Prompt) -> dict[str, str | int | None]:
     """Of documents and entities only how many, since their ids and values may be a user's words."""
-    snapshot, messages = prompt.snapshot, Counter[str]()
-    for decision in snapshot.decisions:
-        is_named = decision.reason == "summarised"
-        messages["kept" if decision.kept else "summarised" if is_named else "dropped"] += decision.count
-        messages["recalled"] += decision.count * (decision.reason in _FOR_THE_QUESTION)
+    snapshot = prompt.snapshot
     return {
         "snapshot_id": snapshot.id,
         "version": snapshot.version,
@@ -65,7 +83,7 @@ def _figures(prompt: Prompt) -> dict[str, str | int | None]:
         "tokens": prompt.tokens,
         **{f"{part}_tokens": tokens for part, tokens in snapshot.tokens.items()},
         "truncated": snapshot.truncated,
-        **{f"{fate}_messages": messages[fate] for fate in ("kept", "recalled", "summarised", "dropped")},
+        **{f"{outcome}_messages": count for outcome, count in tally(snapshot).items()},
         "compressed_messages": len(snapshot.compressed),
         "documents": len(snapshot.documents),
         "omitted_documents": len(snapshot.omitted_documents),

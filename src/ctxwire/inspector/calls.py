@@ -1,6 +1,5 @@
 """A model call as its recorded prompt shows it, and what became of each message there."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,9 +8,9 @@ from ctxwire.assembly.prompt import Decision, Reason, Snapshot
 from ctxwire.conversation import recording, replaying
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.recording import Record
+from ctxwire.conversation.reporting import OUTCOME_OF
 from ctxwire.inspector.rows import Row, Rows
 
-OUTCOMES = ("kept", "recalled", "summarised", "dropped")
 # Of a long run of messages with one reason, so many entries are shown at each end.
 _SHOWN_AT_AN_END = 3
 
@@ -22,19 +21,19 @@ class Fate(NamedTuple):
     why: str
 
 
-_FATES: dict[Reason, tuple[str, str]] = {
-    "system": ("kept", "System messages are always sent."),
-    "turn": ("kept", "Part of the newest turn, which the model was to answer."),
-    "window": ("kept", "Within the window of the newest messages."),
-    "pinned": ("recalled", "Before the window, but pinned with mark()."),
-    "referred": ("recalled", "Before the window, but the question names this result."),
-    "recalled": ("recalled", "Before the window, but the policy valued it for the question."),
-    "spare": ("recalled", "Before the window. It filled room that nothing else needed."),
-    "summarised": ("summarised", "Before the window and not recalled. Only the summary stood for it."),
-    "low value": ("dropped", "Before the window, in no summary, and not valued enough for the room that was left."),
-    "no room": ("dropped", "Part of the newest turn, which was too long to be sent whole."),
-    "superseded": ("dropped", "Another attempt at the same tool call replaced this result."),
-    "stray": ("dropped", "A result that answers no tool call, which a provider would refuse."),
+_WHY: dict[Reason, str] = {
+    "system": "System messages are always sent.",
+    "turn": "Part of the newest turn, which the model was to answer.",
+    "window": "Within the window of the newest messages.",
+    "pinned": "Before the window, but pinned with mark().",
+    "referred": "Before the window, but the question names this result.",
+    "recalled": "Before the window, but the policy valued it for the question.",
+    "spare": "Before the window. It filled room that nothing else needed.",
+    "summarised": "Before the window and not recalled. Only the summary stood for it.",
+    "low value": "Before the window, in no summary, and not valued enough for the room that was left.",
+    "no room": "Part of the newest turn, which was too long to be sent whole.",
+    "superseded": "Another attempt at the same tool call replaced this result.",
+    "stray": "A result that answers no tool call, which a provider would refuse.",
 }
 _LATER = Fate("absent", "later", "Written after this call.")
 _REWOUND = Fate("absent", "rewound", "A rewind had hidden it before this call.")
@@ -91,8 +90,7 @@ def with_calls(rows: Iterable[Row], calls: Iterable[Call]) -> list[Row | Call]:
 
 
 def fate_for(reason: Reason) -> Fate:
-    outcome, why = _FATES[reason]
-    return Fate(outcome, reason, why)
+    return Fate(OUTCOME_OF[reason], reason, _WHY[reason])
 
 
 def fate_of(row: Row, snapshot: Snapshot, rows: Rows) -> Fate | None:
@@ -105,14 +103,6 @@ def fate_of(row: Row, snapshot: Snapshot, rows: Rows) -> Fate | None:
         None if row.is_rewound and rows.was_rewound(row.version, snapshot.version) else snapshot.decision(row.version)
     )
     return fate_for(decision.reason) if decision else _REWOUND
-
-
-def tally(snapshot: Snapshot) -> dict[str, int]:
-    """How many messages had each outcome."""
-    counts = Counter[str]()
-    for decision in snapshot.decisions:
-        counts[fate_for(decision.reason).outcome] += decision.count
-    return {outcome: counts[outcome] for outcome in OUTCOMES}
 
 
 async def runs_of(snapshot: Snapshot, rows: Rows) -> list[Run]:

@@ -1,6 +1,7 @@
 """One call's prompt under other policies or another budget."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from ctxwire.assembly.past import Policy
@@ -10,7 +11,7 @@ from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
 from ctxwire.assembly.recall import Recall
 from ctxwire.conversation import replaying
 from ctxwire.conversation.log import Log
-from ctxwire.errors import InvalidInput
+from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector.calls import Call, Fate, fate_of
 from ctxwire.inspector.rows import Row, Rows
 
@@ -54,6 +55,20 @@ async def assemble_again(log: Log, call: Call, policy: str | None = None, budget
     if (prompt := await replaying.replay(log, call.snapshot.id, chosen, changed, None)) is None:
         raise NotOnRecord("Newer prompts have just pushed this one off the record. Choose a later one.")
     return prompt
+
+
+async def doubt_about(log: Log, call: Call) -> str | None:
+    """A record has only its policy's name. If that gives another prompt here, a comparison would blame the budget."""
+    with suppress(BudgetTooSmall):
+        if (
+            call.record["redacted"]
+            or (await assemble_again(log, call, call.snapshot.policy)).hash == call.snapshot.hash
+        ):
+            return None
+    return (
+        f"Even with the same budget, {call.snapshot.policy} gives another prompt here than the one that was sent. "
+        "If its settings or compressors are your own, name the Store that has them, with --store module:name."
+    )
 
 
 async def differences(snapshots: Sequence[Snapshot], rows: Rows) -> list[Difference]:

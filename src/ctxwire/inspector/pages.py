@@ -94,7 +94,7 @@ async def call(request: Request) -> Response:
         ),
         "prompt": await comparing.assemble_again(rows.log, chosen),
         "query": await chosen.query(rows.log),
-        "answer": await _answer_to(chosen, rows),
+        "answer": await _answer_to(chosen, opened),
     }
     return opened.render("call.html", values)
 
@@ -118,6 +118,7 @@ async def compare(request: Request) -> Response:
         "budget": budget,
         "sides": sides,
         "refusals": refusals,
+        "doubt": await comparing.doubt_about(log, chosen) if chosen.snapshot.policy in names else None,
         "differences": await comparing.differences(sides, opened.rows),
     }
     return opened.render("compare.html", values)
@@ -147,11 +148,14 @@ async def policies(request: Request) -> Response:
     return render("policies.html", {"wanted": wanted, "sampled": len(sample), "arms": arms_of(recorded)})
 
 
-async def _answer_to(chosen: Call, rows: Rows) -> Row | None:
-    """The next assistant message, unless the user spoke first."""
-    later = await rows.between(chosen.snapshot.version + 1, chosen.snapshot.version + 20)
+async def _answer_to(chosen: Call, opened: Opened) -> Row | None:
+    """The next assistant message, unless the user spoke first, or it answers another request's call."""
+    later = await opened.rows.between(chosen.snapshot.version + 1, chosen.snapshot.version + 20)
     spoken = next((row for row in later if row.is_message and row.label in ("user", "assistant")), None)
-    return spoken if spoken and spoken.label == "assistant" else None
+    if spoken is None or spoken.label != "assistant":
+        return None
+    others = {one.snapshot.request_id for one in opened.calls} - {chosen.snapshot.request_id, None}
+    return None if spoken.entry.get("request") in others else spoken
 
 
 def _beside_text(row: Row) -> dict[str, object]:

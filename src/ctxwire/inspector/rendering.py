@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from urllib.parse import urlencode
 
@@ -10,7 +10,8 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from ctxwire.inspector import calls, charts
+from ctxwire.conversation.reporting import tally
+from ctxwire.inspector import charts
 from ctxwire.inspector.rows import message_text
 from ctxwire.inspector.visible import one_line, visible
 from ctxwire.model.identity import Address
@@ -30,7 +31,7 @@ def link(path: str, address: Address | None = None, **parameters: object) -> str
 
 
 def _when(at: datetime, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return at.astimezone(UTC).strftime(form)
+    return at.strftime(form)
 
 
 def _as_text(value: object) -> object:
@@ -57,7 +58,7 @@ _TEMPLATES.globals |= {
     "parameters_of": _parameters_of,
     "text_of": message_text,
     "charts": charts,
-    "tally": calls.tally,
+    "tally": tally,
 }
 
 

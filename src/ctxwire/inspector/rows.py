@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from ctxwire.conversation.entries import Entry, to_datetime
@@ -94,7 +95,7 @@ class Row:
 
     def to_dict(self) -> dict[str, Any]:
         place = {"version": self.version, "id": self.id, "rewound": self.is_rewound}
-        return {**place, **self.entry, "at": self.at.isoformat()}
+        return {**place, "at": self.at.isoformat(), **self.entry}
 
 
 class Rows:
@@ -149,7 +150,10 @@ class Rows:
     def _row(self, record: Record) -> Row:
         entry, effects = unpack(record.body), from_json(record.effects or b"{}")
         at = datetime.fromisoformat(entry["at"]) if "at" in entry else to_datetime(record.stored_at)
-        is_rewound = entry["kind"] in ("message", "summary") and is_hidden(record.version, self._hidden)
+        # A placeholder such as 0001-01-01T00:00+01:00 has no form in UTC.
+        with suppress(OverflowError):
+            at = at.astimezone(UTC)
+        is_rewound = entry["kind"] in ("message", "summary", "item") and is_hidden(record.version, self._hidden)
         if entry["kind"] == "retention":
             entry["days"] = effects["retention"]
         elif entry["kind"] == "rewind":
