@@ -66,14 +66,6 @@ def test_the_demo_passes_on_a_private_redis_chats_and_leaves_nothing_after_ctrl_
     assert not list(tmp_path.iterdir())
 
 
-def test_without_redis_it_passes_on_sqlite_even_beside_a_users_own_services(tmp_path):
-    (tmp_path / "services.py").write_text("raise SystemExit('the wrong module')")
-    done = demo(tmp_path, "--check", PATH=str(tmp_path))
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "Store: SQLite" in done.stdout
-    assert [path.name for path in tmp_path.iterdir()] == ["services.py"]
-
-
 def test_recordings_come_back_unchanged_from_redis_and_no_process_outlives_a_killed_demo(tmp_path):
     (tmp_path / "recorded.jsonl").write_text("\n".join(LINES), "utf-8")
     assert_replayed(stopped_chat(tmp_path, signal.SIGKILL, "--replay", "recorded.jsonl"))
@@ -101,7 +93,7 @@ def test_a_given_redis_is_used_and_a_failed_check_fails_the_run(tmp_path, redis_
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--store", f"redis://127.0.0.1:{free_port()}"], "Redis was unavailable"),
+        (["--store", f"redis://127.0.0.1:{free_port()}"], "Check the URL and the server"),
         (["--store", "sqlite://"], "in-memory"),
         (["--replay", "absent.jsonl"], "No such file"),
         (["--model-url", "localhost:8000"], "base URL"),

@@ -21,12 +21,16 @@ ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 NOWHERE = "http://127.0.0.1:1"
 
 
-def test_a_request_of_the_demo_is_one_trace_across_all_its_services(tmp_path):
+# A start of the demo takes seven processes, so this one also has no redis-server, and a user's own `services`.
+def test_a_request_of_the_demo_is_one_trace_across_all_its_services_also_on_sqlite(tmp_path):
+    (tmp_path / "services.py").write_text("raise SystemExit('the wrong module')")
     with collecting() as collector:
-        environment = os.environ | {ENDPOINT: collector.url, "OTEL_SERVICE_NAME": "shell"}
+        environment = os.environ | {ENDPOINT: collector.url, "OTEL_SERVICE_NAME": "shell", "PATH": str(tmp_path)}
         demo = [sys.executable, "-P", "-m", "ctxwire", "demo", "--check"]
         done = subprocess.run(demo, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+    assert "Store: SQLite" in done.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["services.py"]
 
     traces = defaultdict(list)
     for resource, span in collector.spans:
