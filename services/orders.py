@@ -55,7 +55,7 @@ async def add_recorded_result(request: Request) -> JSONResponse:
     return JSONResponse({"version": done.version})
 
 
-store = Store.from_url(os.environ["STORE_URL"], service="orders")
+store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="orders")
 app = service(
     Route("/orders", list_orders, methods=["POST"]), Route("/recorded", add_recorded_result, methods=["POST"])
 )

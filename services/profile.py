@@ -24,6 +24,8 @@ async def load(request: Request) -> JSONResponse:
     return JSONResponse({"profile": await current_conversation().load_profile()})
 
 
-store = Store.from_url(os.environ["STORE_URL"], service="profile", profile_loader=look_up)
+store = Store.from_url(
+    os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="profile", profile_loader=look_up
+)
 app = service(Route("/profile", load, methods=["POST"]))
 app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)

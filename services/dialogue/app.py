@@ -77,7 +77,7 @@ async def history(request: Request) -> JSONResponse:
     return JSONResponse({"messages": [message.to_openai() for message in await current_conversation().messages()]})
 
 
-store = Store.from_url(os.environ["STORE_URL"], service="dialogue")
+store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="dialogue")
 app = service(
     Route("/chat", chat, methods=["POST"]),
     Route("/chat/messages", history),

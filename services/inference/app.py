@@ -63,7 +63,7 @@ async def add_recorded_answer(request: Request) -> JSONResponse:
     return JSONResponse({"tokens": prompt.tokens, "limit": prompt.snapshot.limit})
 
 
-store = Store.from_url(os.environ["STORE_URL"], service="inference")
+store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="inference")
 app = service(
     Route("/generate", generate, methods=["POST"]),
     Route("/prompt", show_prompt),

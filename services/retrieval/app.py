@@ -29,6 +29,6 @@ async def search(request: Request) -> JSONResponse:
     return JSONResponse({"documents": [{"id": page.id, "text": page.text} for page in found], "loaded": loaded})
 
 
-store = Store.from_url(os.environ["STORE_URL"], service="retrieval")
+store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="retrieval")
 app = service(Route("/search", search, methods=["POST"]))
 app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)
