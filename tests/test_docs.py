@@ -38,9 +38,9 @@ def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secre
         monkeypatch.setenv("OPENAI_BASE_URL", model_url)
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
         assert "redis://localhost" in chat
-        assert "http://chat:8000" in edge
+        assert "http://127.0.0.1:8001" in edge
         with serve(run(chat.replace("redis://localhost", redis_url))["app"]) as chat_url:
-            gateway = run(edge.replace("http://chat:8000", chat_url))
+            gateway = run(edge.replace("http://127.0.0.1:8001", chat_url))
             # The example keeps its client for life, which here would leave a socket open.
             gateway["client"].headers["connection"] = "close"
             headers = {"authorization": "Bearer alices-key", "x-conversation-id": "any-id"}
