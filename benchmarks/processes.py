@@ -33,6 +33,7 @@ def started(port: int, *command: object, **variables: str) -> Iterator[Server]:
     with subprocess.Popen(list(map(str, command)), env=os.environ | variables, **quiet) as process:
         try:
             wait_until(lambda: accepts_connections(port) or process.poll() is not None, 180)
+            assert process.poll() is None, f"{command} did not start."
             yield Server(port, process.pid)
         finally:
             process.kill()

@@ -140,7 +140,7 @@ def test_what_the_terminal_cannot_encode_is_spelled_out(monkeypatch):
     assert written.getvalue() == b"\xe9\\u597d\n"
 
 
-@pytest.mark.parametrize("command", ["inspect --listen", "archive --metrics-listen"])
+@pytest.mark.parametrize("command", ["inspect --listen", "archive --metrics-listen", "serve --listen"])
 async def test_a_port_in_use_is_one_line_and_no_link(ctxwire, conversation, store, command):
     await conversation.append(user("a"))
     await store.flush()

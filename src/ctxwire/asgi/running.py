@@ -2,6 +2,7 @@
 
 import gc
 import re
+import socket
 import sys
 from contextlib import suppress
 from typing import Any
@@ -17,16 +18,28 @@ from ctxwire.errors import InvalidConfig
 _KEEP_ALIVE = 75
 
 
-def split_address(listen: str) -> tuple[str, int]:
+def _split_address(listen: str) -> tuple[str, int]:
     if not (match := re.fullmatch(r"(.+):([0-9]{1,5})", listen)) or int(match[2]) > 65_535:
         raise InvalidConfig(f"An address to listen on is host:port, such as 127.0.0.1:8080, and not {listen!r}.")
     return match[1].strip("[]"), int(match[2])
 
 
+def free_address(option: str, listen: str) -> tuple[str, int]:
+    """Asked before a server starts, whose own complaint names neither the option nor what to do."""
+    host, port = _split_address(listen)
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise InvalidConfig(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from error
+    return host, port
+
+
 def run_server(
     name: str, app: ASGIApp | str, listen: str, *, verbose: bool = False, log_prompts: bool = False, **options: Any
 ) -> None:
-    host, port = split_address(listen)
+    host, port = free_address("listen", listen)
     _allow_many_connections()
     collect_seldom()
     print(f"ctxwire {name} on http://{listen}", file=sys.stderr)

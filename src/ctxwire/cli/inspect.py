@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, free_address, open_for_looking
+from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking
 
 
 def inspect(
@@ -16,7 +16,7 @@ def inspect(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:8082",
 ) -> None:
     """Serve read-only pages that show what each model call was given, and why. The key is CTXWIRE_INSPECT_KEY."""
-    from ctxwire.asgi.running import run_server
+    from ctxwire.asgi.running import free_address, run_server
     from ctxwire.inspector.app import create_inspector
 
     host, _ = free_address("--listen", listen)

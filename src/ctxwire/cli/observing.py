@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.opening import free_address
 from ctxwire.conversation.store import Store
 from ctxwire.telemetry.exporting import flush_exports, start_exporting
 
@@ -22,6 +21,7 @@ async def observed(service: str, store: Store, metrics_listen: str | None) -> As
         if metrics_listen:
             from prometheus_client import start_http_server
 
+            from ctxwire.asgi.running import free_address
             from ctxwire.telemetry.prometheus import Exposition
 
             (host, port), loop = free_address("--metrics-listen", metrics_listen), asyncio.get_running_loop()

@@ -4,7 +4,6 @@ import asyncio
 import pkgutil
 import re
 import signal
-import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -56,20 +55,6 @@ def open_for_looking(url: str, archive: str | None) -> Store:
     for tiers in own._tiers:
         tiers.archiver.chores.clear()
     return own
-
-
-def free_address(option: str, listen: str) -> tuple[str, int]:
-    """Asked before a server starts, whose own complaint names neither the option nor what to do."""
-    from ctxwire.asgi.running import split_address
-
-    host, port = split_address(listen)
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(address, family=family).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise InvalidConfig(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from error
-    return host, port
 
 
 async def refuse_unused(url: str, archive: str | None) -> None:

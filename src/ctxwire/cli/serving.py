@@ -42,10 +42,11 @@ def serve(
     log_prompts: Annotated[bool, typer.Option("--log-prompts", help="Log the figures of each prompt.")] = False,
 ) -> None:
     """Run the context server, through which a service in any language shares the conversation."""
-    from ctxwire.asgi.running import run_server, split_address
+    from ctxwire.asgi.running import free_address, run_server
 
+    free_address("--listen", listen)
     if grpc_listen:
-        split_address(grpc_listen)
+        free_address("--grpc-listen", grpc_listen)
     start_exporting("context-server")
     opened = _open(store, archive, redact, write_through, replicas, ttl)
     app = create_context_server(opened, keyring=Keyring.from_env(), audience=audience, grpc_listen=grpc_listen)

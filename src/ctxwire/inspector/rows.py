@@ -165,7 +165,9 @@ def message_text(body: ChatMessage) -> str:
     """With its calls, and a mark for each part that is no text."""
     parts = body["content"] if isinstance(body.get("content"), list) else []
     lines = [text_of(body), *(f"[{part['type']}]" for part in parts if part["type"] != "text")]
-    lines += [f"calls {call.name}({as_text(call.arguments or '')})" for call in calls_in(body, 0, "")]
+    lines += [
+        f"calls {call.name or 'a tool with no name'}({as_text(call.arguments or '')})" for call in calls_in(body, 0, "")
+    ]
     lines += [f"{name}: {as_text(body[name])}" for name in ("function_call", "refusal") if body.get(name)]
     return "\n".join(filter(None, lines))
 
