@@ -7,22 +7,21 @@ from ctxwire.asgi.settings import ExemptPaths
 from ctxwire.conversation.blocking import unwrapped
 from ctxwire.conversation.store import Store
 from ctxwire.propagation.incoming import Arrival, read_arrival
-from ctxwire.propagation.keyring import Keyring, check_keyring
+from ctxwire.propagation.keyring import Keyring, given_or_from_env
 
 
 class Guard:
     def __init__(
         self,
         place: str,
-        keyring: Keyring,
+        keyring: Keyring | None,
         store: Store | None,
         required: bool,
         audience: str | None,
         exempt: Iterable[str],
     ) -> None:
-        check_keyring(keyring)
         self.store = unwrapped(store)
-        self._verify = partial(keyring.verify, audience=audience)
+        self._verify = partial(given_or_from_env(keyring).verify, audience=audience)
         self._place, self._required, self._exempt = place, required, ExemptPaths(exempt)
 
     def admit(self, path: str, headers: Mapping[str, str]) -> Arrival | None:

@@ -24,7 +24,7 @@ class WSGIContextMiddleware:
         self,
         app: WSGIApplication,
         *,
-        keyring: Keyring,
+        keyring: Keyring | None = None,
         store: Store | None = None,
         required: bool = False,
         audience: str | None = None,

@@ -102,6 +102,12 @@ async def test_a_wait_ends_at_its_timeout_with_what_there_is(conversation, calls
         await conversation.wait_for_results("1.x.0", timeout=60)
 
 
+async def test_a_wait_is_for_all_calls_of_a_long_turn_and_for_none_before_it(conversation, calls):
+    ids = [f"call{n}" for n in range(40)]
+    await conversation.append(user("again"), *map(calling, ids))
+    assert [call.id for call in await conversation.wait_for_results(timeout=0)] == ids
+
+
 async def test_a_token_counts_as_of_publishing(queue, calls, keyring, as_alice, monkeypatch):
     with as_alice(ttl=60):
         await queue.publish(calls[0], "in time")

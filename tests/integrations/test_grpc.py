@@ -104,10 +104,11 @@ def blocking_call(target, kind, **options):
         return list(answer) if kind.endswith("stream") else [answer]
 
 
-async def test_an_interceptor_takes_a_blocking_store(keyring):
+async def test_an_interceptor_takes_a_blocking_store_and_the_environments_keys(keyring, secret, monkeypatch):
+    monkeypatch.setenv("CTXWIRE_KEYS", f"k1:hs256:{secret}")
     async with temporary_store() as store:
         served = handlers(lambda *_: b"%d" % blocking(current_conversation()).version(), twice)
-        async with grpc_server(False, served, keyring=keyring, store=blocking(store)) as target:
+        async with grpc_server(False, served, store=blocking(store)) as target:
             with use_token(keyring.mint("c1", user_id="alice")):
                 assert await async_call(target, "unary_unary") == [b"0"]
 

@@ -17,6 +17,7 @@ from ctxwire.conversation import (
     fields,
     lifecycle,
     replaying,
+    result_parts,
     results,
     shared_state,
     summaries,
@@ -208,7 +209,7 @@ class Conversation:
         Of several results for one call, prompts have the last success, or else the last error.
         Of a `transient` one, only a compressed text of `transient_budget` tokens is stored.
         """
-        details = results.check_details(call, status, duration, content_type, transient, metadata)
+        details = result_parts.check_details(call, status, duration, content_type, transient, metadata)
         return await results.add_tool_result(self._log, result, details, transient_budget, key)
 
     async def tool_calls(self) -> list[ToolCall]:

@@ -4,7 +4,7 @@ import base64
 import time
 from typing import Any
 
-from ctxwire.conversation import results
+from ctxwire.conversation import result_parts, results
 from ctxwire.conversation.conversation import address_of
 from ctxwire.conversation.entries import Author
 from ctxwire.conversation.log import Log
@@ -21,18 +21,18 @@ from ctxwire.storage.codec import pack, unpack, unpacked_size
 Envelope = dict[str, Any]
 
 
-async def seal(site: Site, result: object, details: results.Details, budget: int, key: str) -> bytes:
+async def seal(site: Site, result: object, details: result_parts.Details, budget: int, key: str) -> bytes:
     """Checked and redacted now, since the queue is storage too, and its publisher will not hear of a later fault."""
     version_of(details["call"])
     check_name("key", key)
-    results.check_transient_budget(budget)
+    result_parts.check_transient_budget(budget)
     in_thread = is_large(result)
-    content = await run(lambda: results.to_content(result, details), in_thread=in_thread)
+    content = await run(lambda: result_parts.to_content(result, details), in_thread=in_thread)
     details["metadata"] = await site.scrubber.value(details["metadata"])
-    if isinstance(content, bytes) and results.may_keep_binary(details, site.scrubber):
-        payload = await run(lambda: from_json(results.encode_binary(content)), in_thread=in_thread)
+    if isinstance(content, bytes) and result_parts.may_keep_binary(details, site.scrubber):
+        payload = await run(lambda: from_json(result_parts.encode_binary(content)), in_thread=in_thread)
     else:
-        text = content if isinstance(content, str) else results.drop_binary(content, details)
+        text = content if isinstance(content, str) else result_parts.drop_binary(content, details)
         payload = {"text": await site.scrubber.value(text)}
     envelope: Envelope = {"headers": inject({}), "service": site.service, "key": key, "transient_budget": budget}
     return await run(lambda: pack(to_json({**envelope, **payload, "details": details})), in_thread=in_thread)
@@ -58,6 +58,6 @@ async def record(
         author = Author(token.actor_id, envelope["service"], token.request_id)
         result = envelope["text"] if "text" in envelope else base64.b64decode(envelope["base64"])
         given = {name: value for name, value in envelope["details"].items() if value is not None}
-        details = results.check_details(**given)
+        details = result_parts.check_details(**given)
         log = Log(site, address, True, lambda: author)
         await results.add_tool_result(log, result, details, envelope["transient_budget"], envelope["key"])

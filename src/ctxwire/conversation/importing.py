@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
 
-from ctxwire.conversation import fields, results, shared_state
+from ctxwire.conversation import fields, result_parts, shared_state
 from ctxwire.conversation.entries import Author, Change
 from ctxwire.conversation.lifecycle import to_days
 from ctxwire.conversation.log import Log
@@ -148,7 +148,7 @@ async def _add(log: Log, change: Change, entry: _Entry, version: int) -> None:
             details |= {"call": entry.call, "duration": entry.duration, "content_type": entry.content_type}
             details |= {"status": entry.status, "transient": entry.transient}
             if entry.binary:
-                message["content"] = results.add_binary(change, entry.binary.base64, details, scrubber)
+                message["content"] = result_parts.add_binary(change, entry.binary.base64, details, scrubber)
             change.add_message(message, **details)
         case "field":
             name, value = rest["name"], rest.get("value")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
-from ctxwire.conversation import envelopes, results
+from ctxwire.conversation import envelopes, result_parts
 from ctxwire.conversation.conversation import address_of
 from ctxwire.conversation.entries import to_datetime
 from ctxwire.conversation.result_worker import Worker
@@ -20,7 +20,7 @@ from ctxwire.model.messages import ResultStatus
 from ctxwire.model.tools import ToolCall
 from ctxwire.model.values import check_count, check_number
 from ctxwire.propagation.context import current_token
-from ctxwire.propagation.keyring import Keyring, check_keyring
+from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import DEFAULT_LEEWAY
 from ctxwire.storage.naming import address_text, parse_address
 from ctxwire.storage.opening import open_stream
@@ -76,7 +76,7 @@ class ResultQueue:
             raise InvalidToken("The context token has expired, so no worker would accept this. Use add_tool_result().")
         tenant = token.tenant_id if token.tenant_id in self._sites else None
         event_id, address = secrets.token_hex(12), address_text(address_of(token))
-        details = results.check_details(call, status, duration, content_type, transient, metadata)
+        details = result_parts.check_details(call, status, duration, content_type, transient, metadata)
         key = f"event:{event_id}" if key is None else key
         body = await envelopes.seal(self._sites[tenant], result, details, transient_budget, key)
         with store_span("publish", token.conversation_id):
@@ -91,9 +91,11 @@ class ResultQueue:
             )
         return event_id
 
-    async def work(self, keyring: Keyring, *, audience: str | None = None, reclaim_after: float = 30) -> None:
+    async def work(
+        self, keyring: Keyring | None = None, *, audience: str | None = None, reclaim_after: float = 30
+    ) -> None:
         """Records events until it is cancelled. It takes over those that another has held for `reclaim_after`."""
-        check_keyring(keyring)
+        keyring = given_or_from_env(keyring)
         check_number("reclaim_after", reclaim_after, least=0.001, error=InvalidConfig)
         async with asyncio.TaskGroup() as workers:
             workers.create_task(self._backlogs.keep_reporting())

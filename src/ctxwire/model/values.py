@@ -57,6 +57,14 @@ def from_json(encoded: bytes) -> Any:
     return pydantic_core.from_json(encoded)
 
 
+def parse_json(what: str, given: bytes | str) -> Any:
+    """For JSON that a caller sent."""
+    try:
+        return pydantic_core.from_json(given, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInput(f"{what} is not JSON: {error}.") from None
+
+
 def copy_json(value: Any) -> Any:
     """Many times quicker than deepcopy."""
     if type(value) is dict:

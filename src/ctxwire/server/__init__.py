@@ -3,11 +3,11 @@
 from starlette.types import ASGIApp
 
 from ctxwire.conversation.store import Store
-from ctxwire.propagation.keyring import Keyring
+from ctxwire.propagation.keyring import Keyring, given_or_from_env
 
 
 def create_context_server(
-    store: Store, *, keyring: Keyring, audience: str | None = None, grpc_listen: str | None = None
+    store: Store, *, keyring: Keyring | None = None, audience: str | None = None, grpc_listen: str | None = None
 ) -> ASGIApp:
     """What `ctxwire serve` runs, as an ASGI app. It closes the store as it stops.
 
@@ -16,4 +16,4 @@ def create_context_server(
     # Imported here, since its models take a while to build.
     from ctxwire.server.app import build
 
-    return build(store, keyring, audience, grpc_listen)
+    return build(store, given_or_from_env(keyring), audience, grpc_listen)

@@ -10,7 +10,8 @@ import pydantic_core
 
 from ctxwire.conversation.result_queue import ResultQueue
 from ctxwire.conversation.store import current_conversation
-from ctxwire.errors import InvalidConfig, InvalidInput
+from ctxwire.errors import InvalidConfig
+from ctxwire.model.values import parse_json
 from ctxwire.server.operations import LARGEST_REQUEST, OPERATIONS, Job, Operation
 
 PROTO = "ctxwire/server/context.proto"
@@ -73,10 +74,7 @@ def _from_proto(message: Any) -> dict[str, Any]:
         if not field.name.endswith("_json"):
             is_bytes = isinstance(value, bytes)
             return _from_proto(value) if field.message_type else base64.b64encode(value).decode() if is_bytes else value
-        try:
-            return pydantic_core.from_json(value, allow_inf_nan=False)
-        except ValueError as error:
-            raise InvalidInput(f"{field.name} is not JSON: {error}.") from None
+        return parse_json(field.name, value)
 
     given = {}
     for field in message.DESCRIPTOR.fields:

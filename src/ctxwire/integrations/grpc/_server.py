@@ -37,7 +37,7 @@ class _Interceptor:
     def __init__(
         self,
         *,
-        keyring: Keyring,
+        keyring: Keyring | None = None,
         store: Store | None = None,
         required: bool = False,
         audience: str | None = None,

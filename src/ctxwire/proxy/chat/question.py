@@ -12,7 +12,7 @@ from ctxwire.counting import TokenCounter
 from ctxwire.errors import InvalidInput
 from ctxwire.model import limits
 from ctxwire.model.messages import SYSTEM_ROLES, ChatMessage, check_message, text_of
-from ctxwire.model.values import check_count, check_name, to_json
+from ctxwire.model.values import check_count, check_name, parse_json, to_json
 from ctxwire.proxy.config import Model
 from ctxwire.storage.naming import fingerprint
 
@@ -33,10 +33,7 @@ class Question:
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
-        try:
-            options = pydantic_core.from_json(body, allow_inf_nan=False)
-        except ValueError as error:
-            raise InvalidInput(f"The body is not JSON: {error}.") from None
+        options = parse_json("The body", body)
         if not isinstance(options, dict) or not isinstance(given := options.pop("messages", None), list) or not given:
             raise InvalidInput('The body needs "messages", a list of at least one message.')
         limits.check_limit("The request", len(given), "messages", limits.CONVERSATION_ENTRIES)
