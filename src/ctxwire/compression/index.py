@@ -1,6 +1,5 @@
 """Finds terms in many short texts. They are searched as one string, so that the regex engine does the looping."""
 
-import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -8,6 +7,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from ctxwire.compression.query import ALNUM, Query, Term
+from ctxwire.ranking import rarity
 
 _IS_ALNUM = re.compile(ALNUM).match
 _PARTIAL = 0.5
@@ -51,11 +51,6 @@ class Index:
                 weight = term.weight * rarity(sum(found.values()), len(self.lowered))
                 weighted.append({at: strength * weight for at, strength in found.items()})
         return weighted
-
-
-def rarity(holders: float, among: int) -> float:
-    """As in BM25."""
-    return math.log(1 + (among - holders + 0.5) / (holders + 0.5))
 
 
 def summed(scores: Iterable[dict[int, float]]) -> dict[int, float]:

@@ -6,10 +6,11 @@ from collections import defaultdict
 from functools import cached_property
 from itertools import accumulate, chain
 
-from ctxwire.compression.index import Index, rarity
+from ctxwire.compression.index import Index
 from ctxwire.compression.query import Query, Term
 from ctxwire.compression.records.tables import Column, Record, Table
 from ctxwire.compression.trouble import severities
+from ctxwire.ranking import rarity
 
 Cells = dict[Column, dict[str, float]]
 Scores = dict[Table, dict[int, float]]
