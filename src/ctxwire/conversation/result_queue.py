@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,7 +20,7 @@ from ctxwire.model.tools import ToolCall
 from ctxwire.model.values import check_count, check_number
 from ctxwire.propagation.context import current_token
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
-from ctxwire.propagation.token import DEFAULT_LEEWAY
+from ctxwire.propagation.token import DEFAULT_LEEWAY, has_expired
 from ctxwire.storage.naming import address_text, parse_address
 from ctxwire.storage.opening import open_stream
 
@@ -72,7 +71,7 @@ class ResultQueue:
         """Like `add_tool_result` on the current conversation, but returns the event's id as soon as it is queued."""
         if (token := current_token()) is None:
             raise NoContext("publish() needs a context token, which names the conversation and vouches for the event.")
-        if token.exp is not None and time.time() >= token.exp + DEFAULT_LEEWAY:
+        if has_expired(token, DEFAULT_LEEWAY):
             raise InvalidToken("The context token has expired, so no worker would accept this. Use add_tool_result().")
         tenant = token.tenant_id if token.tenant_id in self._sites else None
         event_id, address = secrets.token_hex(12), address_text(address_of(token))

@@ -24,7 +24,6 @@ _BATCH, _MOST_DELIVERIES = 32, 5
 # It polls, since a blocking read would hold up the connection that it shares.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _AFTER_FAILURE = 0.005, 0.05, 1
 _PRUNE_EVERY = 60
-_NEVER = 10**9
 
 
 class Worker:
@@ -56,7 +55,7 @@ class Worker:
 
     async def _work(self) -> bool:
         only_new = time.monotonic() < self._new_first_until
-        events, deliveries = await self._stream.take(_BATCH, _NEVER if only_new else self._reclaim_after)
+        events, deliveries = await self._stream.take(_BATCH, None if only_new else self._reclaim_after)
         if not events:
             self._new_first_until = 0
         by_conversation = defaultdict(list)

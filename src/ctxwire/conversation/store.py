@@ -11,7 +11,6 @@ from ctxwire.assembly.extraction import RuleExtractor
 from ctxwire.assembly.importance import check_weights
 from ctxwire.assembly.past import Policy
 from ctxwire.assembly.plans import Plan, Plans
-from ctxwire.compression.custom import Compressor, check_compressors
 from ctxwire.conversation import lifecycle
 from ctxwire.conversation.advisers import Advisers
 from ctxwire.conversation.background import Background
@@ -26,6 +25,7 @@ from ctxwire.conversation.site import Site
 from ctxwire.conversation.traced import store_span
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput, NoContext
+from ctxwire.model.compressors import Compressor, check_compressors
 from ctxwire.model.entities import Extractor
 from ctxwire.model.header import Listing, Retention
 from ctxwire.model.identity import DEFAULT_TENANT, Address, Identity, check_conversation_id

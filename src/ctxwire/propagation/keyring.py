@@ -143,12 +143,6 @@ class Keyring:
 
 
 def given_or_from_env(keyring: Keyring | None) -> Keyring:
-    if keyring is None:
-        return Keyring.from_env()
-    check_keyring(keyring)
-    return keyring
-
-
-def check_keyring(keyring: object) -> None:
-    if not isinstance(keyring, Keyring):
+    if not isinstance(keyring, Keyring | None):
         raise InvalidConfig(f"keyring must be a Keyring, such as Keyring.from_env(). {HOW_TO_MAKE_ONE}")
+    return keyring or Keyring.from_env()

@@ -85,11 +85,14 @@ def decode_token(encoded: str, signature: str) -> ContextToken:
     return token
 
 
+def has_expired(token: ContextToken, leeway: float) -> bool:
+    return token.exp is not None and time.time() - leeway >= token.exp
+
+
 def check_validity(token: ContextToken, audience: str | None, leeway: float, grace: float = 0) -> None:
-    now = time.time()
-    if token.exp is not None and now - leeway - grace >= token.exp:
+    if has_expired(token, leeway + grace):
         raise InvalidToken("The context token has expired.")
-    if token.iat is not None and token.iat > now + leeway:
+    if token.iat is not None and token.iat > time.time() + leeway:
         raise InvalidToken("The context token was issued in the future. Check the servers' clocks.")
     if audience != token.aud and not (isinstance(token.aud, tuple) and audience in token.aud):
         raise InvalidToken("The context token is meant for another audience.")

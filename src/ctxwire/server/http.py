@@ -14,6 +14,7 @@ from ctxwire.conversation.result_queue import ResultQueue
 from ctxwire.conversation.store import current_conversation
 from ctxwire.errors import InvalidInput
 from ctxwire.model.limits import check_limit
+from ctxwire.model.values import parse_json
 from ctxwire.server.operations import LARGEST_REQUEST, OPERATIONS, Job, Operation
 from ctxwire.server.shapes import Asked
 
@@ -49,10 +50,7 @@ async def _body(request: Request) -> object:
     async for piece in request.stream():
         body += piece
         check_limit("The body so far", len(body), "bytes", LARGEST_REQUEST)
-    try:
-        return pydantic_core.from_json(body or b"{}", allow_inf_nan=False)
-    except ValueError as error:
-        raise InvalidInput(f"The body is not JSON: {error}.") from None
+    return parse_json("The body", bytes(body) or b"{}")
 
 
 def _query(operation: Operation, request: Request) -> Asked:

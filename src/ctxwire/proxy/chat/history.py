@@ -8,8 +8,8 @@ from ctxwire.model.messages import SYSTEM_ROLES, ChatMessage, Message, text_of
 from ctxwire.model.values import to_json
 
 # The metadata of all that this endpoint stores. The model's answers have COMPLETION too.
-OF_CHAT = {"via": "chat"}
-COMPLETION = "completion"
+OF_CHAT = {"ctxwire.via": "chat"}
+COMPLETION = "ctxwire.completion"
 # Bounds the search for where a repeated history stands in the stored one.
 _COMPARED = 50
 
@@ -22,7 +22,7 @@ class News(NamedTuple):
 
 
 def is_of_chat(message: Message) -> bool:
-    return message._metadata.get("via") == OF_CHAT["via"]
+    return message._metadata.items() >= OF_CHAT.items()
 
 
 def may_repeat_history(given: Sequence[ChatMessage]) -> bool:

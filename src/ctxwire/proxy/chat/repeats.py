@@ -13,6 +13,7 @@ from ctxwire.proxy.chat.history import COMPLETION
 from ctxwire.proxy.chat.question import Question
 from ctxwire.storage.naming import fingerprint
 
+_KEY, _REQUEST = "ctxwire.key", "ctxwire.request"
 _HEADERS = {"idempotent-replayed": "true"}
 
 
@@ -28,12 +29,12 @@ class Key(NamedTuple):
         return cls(fingerprint(header.encode()), question.digest())
 
     def metadata(self) -> dict[str, Any]:
-        return {"key": self.name, "request": self.digest}
+        return {_KEY: self.name, _REQUEST: self.digest}
 
     def answer_among(self, stored: Sequence[Message]) -> Message | None:
         for message in reversed(stored):
-            if message._metadata.get("key") == self.name and COMPLETION in message._metadata:
-                if message._metadata["request"] != self.digest:
+            if message._metadata.get(_KEY) == self.name and COMPLETION in message._metadata:
+                if message._metadata[_REQUEST] != self.digest:
                     raise IdempotencyConflict("This Idempotency-Key was used for another request.")
                 return message
         return None

@@ -20,7 +20,7 @@ from ctxwire.proxy.chat.repeats import Key
 from ctxwire.proxy.config import Model
 
 # The state's field for the leading system messages. The newest replace those before, so they are not messages.
-_INSTRUCTIONS = "chat_instructions"
+_INSTRUCTIONS = "ctxwire.instructions"
 
 
 class Turn:

@@ -33,9 +33,10 @@ class Stream:
         """False if it is full."""
         return bool(await self._run(_PUBLISH, event_id, address, body, most, most_bytes, replicated=True) == b"ok")
 
-    async def take(self, count: int, abandoned_after: float) -> tuple[list[Event], int]:
-        """Some events, and how often they have been taken now."""
-        entries, deliveries = await self._run(_TAKE, int(abandoned_after * 1000), count)
+    async def take(self, count: int, abandoned_after: float | None) -> tuple[list[Event], int]:
+        """Some events, and how often they have been taken now. With None, only those that nobody has had."""
+        idle = "" if abandoned_after is None else int(abandoned_after * 1000)
+        entries, deliveries = await self._run(_TAKE, idle, count)
         return list(map(_to_event, entries)), deliveries
 
     async def body(self, event: Event) -> bytes | None:
