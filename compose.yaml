@@ -25,8 +25,8 @@ x-server: &server
 x-sample: &sample
   # The services can check a context token, and cannot mint one.
   CTXWIRE_KEYS: ${CTXWIRE_PUBLIC_KEY:?see docs/docker.md}
-  STORE_URL: *store
-  ARCHIVE_URL: *archive
+  CTXWIRE_STORE: *store
+  CTXWIRE_ARCHIVE: *archive
   UVICORN_HOST: 0.0.0.0
   # Idle connections outlast their clients' pools, so that no client picks one up as it closes.
   UVICORN_TIMEOUT_KEEP_ALIVE: "75"

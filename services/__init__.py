@@ -1,1 +1,1 @@
-"""The sample services. Each reads CTXWIRE_KEYS and STORE_URL, and uses only ctxwire's public API."""
+"""The sample services. Each reads CTXWIRE_KEYS and CTXWIRE_STORE, and uses only ctxwire's public API."""

@@ -1,6 +1,5 @@
 """A tool that answers with all of the caller's 500 orders: far more than a prompt can hold."""
 
-import os
 import random
 import time
 from datetime import date, timedelta
@@ -11,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from ctxwire import ContextMiddleware, Keyring, Store, current_conversation
+from ctxwire import ContextMiddleware, Store, current_conversation
 from services.plumbing import service
 
 PRODUCTS = ["kettle", "desk lamp", "rain jacket", "headphones", "teapot", "backpack", "keyboard", "frying pan"]
@@ -55,8 +54,8 @@ async def add_recorded_result(request: Request) -> JSONResponse:
     return JSONResponse({"version": done.version})
 
 
-store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="orders")
+store = Store.from_env(service="orders")
 app = service(
     Route("/orders", list_orders, methods=["POST"]), Route("/recorded", add_recorded_result, methods=["POST"])
 )
-app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)
+app.add_middleware(ContextMiddleware, store=store)

@@ -1,12 +1,10 @@
 """Copies the caller's profile into the conversation, for the other services to read."""
 
-import os
-
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from ctxwire import ContextMiddleware, Identity, Keyring, Store, current_conversation
+from ctxwire import ContextMiddleware, Identity, Store, current_conversation
 from services.plumbing import service
 
 CUSTOMERS = {
@@ -24,8 +22,6 @@ async def load(request: Request) -> JSONResponse:
     return JSONResponse({"profile": await current_conversation().load_profile()})
 
 
-store = Store.from_url(
-    os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="profile", profile_loader=look_up
-)
+store = Store.from_env(service="profile", profile_loader=look_up)
 app = service(Route("/profile", load, methods=["POST"]))
-app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)
+app.add_middleware(ContextMiddleware, store=store)

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from ctxwire import ContextMiddleware, Keyring, Settings, Store, current_conversation
+from ctxwire import ContextMiddleware, Settings, Store, current_conversation
 from services.dialogue.peers import INFERENCE, ORDERS, call, client, gather_context
 from services.dialogue.recorded import play_recorded_turn
 from services.plumbing import open_stream, problem, service, unless_caller_leaves
@@ -77,10 +77,10 @@ async def history(request: Request) -> JSONResponse:
     return JSONResponse({"messages": [message.to_openai() for message in await current_conversation().messages()]})
 
 
-store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="dialogue")
+store = Store.from_env(service="dialogue")
 app = service(
     Route("/chat", chat, methods=["POST"]),
     Route("/chat/messages", history),
     Route("/chat/recorded", play_recorded_turn, methods=["POST"]),
 )
-app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store, required=True, exempt=["/healthz"])
+app.add_middleware(ContextMiddleware, store=store, required=True, exempt=["/healthz"])

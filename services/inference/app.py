@@ -11,7 +11,6 @@ from starlette.routing import Route
 from ctxwire import (
     ContextMiddleware,
     Conversation,
-    Keyring,
     Prompt,
     Settings,
     Store,
@@ -63,10 +62,10 @@ async def add_recorded_answer(request: Request) -> JSONResponse:
     return JSONResponse({"tokens": prompt.tokens, "limit": prompt.snapshot.limit})
 
 
-store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="inference")
+store = Store.from_env(service="inference")
 app = service(
     Route("/generate", generate, methods=["POST"]),
     Route("/prompt", show_prompt),
     Route("/recorded", add_recorded_answer, methods=["POST"]),
 )
-app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)
+app.add_middleware(ContextMiddleware, store=store)

@@ -1,6 +1,5 @@
 """Finds help pages. In a conversation it also loads them, so that inference will see them."""
 
-import os
 import tomllib
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from ctxwire import ContextMiddleware, Document, Keyring, Store, current_conversation, current_token
+from ctxwire import ContextMiddleware, Document, Store, current_conversation, current_token
 from services.plumbing import service
 from services.retrieval.index import Index
 
@@ -29,6 +28,6 @@ async def search(request: Request) -> JSONResponse:
     return JSONResponse({"documents": [{"id": page.id, "text": page.text} for page in found], "loaded": loaded})
 
 
-store = Store.from_url(os.environ["STORE_URL"], archive=os.environ.get("ARCHIVE_URL") or None, service="retrieval")
+store = Store.from_env(service="retrieval")
 app = service(Route("/search", search, methods=["POST"]))
-app.add_middleware(ContextMiddleware, keyring=Keyring.from_env(), store=store)
+app.add_middleware(ContextMiddleware, store=store)

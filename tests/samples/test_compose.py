@@ -22,7 +22,7 @@ def test_a_sample_runs_its_module_with_the_variables_that_it_reads(name, module)
     if name == "dialogue":
         read |= {f"{peer.upper()}_URL" for peer in APPS.keys() - {"gateway", "dialogue"}}
     given = {variable for variable in SERVICES[name]["environment"] if not variable.startswith("UVICORN_")}
-    assert given == read | {"CTXWIRE_KEYS"}
+    assert given == read | {"CTXWIRE_KEYS", "CTXWIRE_STORE", "CTXWIRE_ARCHIVE"}
 
 
 def test_only_the_gateway_is_published_and_has_the_private_key():

@@ -85,7 +85,8 @@ def deploy(store_url: str | None, model_url: str | None = None, model: str | Non
 
         api_keys = {user_id: secrets.token_urlsafe(16) for user_id in ("alice", "bob")}
         settings = {f"{user_id.upper()}_KEY": key for user_id, key in api_keys.items()}
-        settings |= {"STORE_URL": store_url, "MODEL_URL": model_url or ""}
+        # An archive in the caller's shell belongs to another Redis.
+        settings |= {"CTXWIRE_STORE": store_url, "CTXWIRE_ARCHIVE": "", "MODEL_URL": model_url or ""}
         settings |= {"MODEL_NAME": model} if model_url and model else {}
         hop_file = folder / "hops.jsonl"
         urls = _start_apps(processes, settings, hop_file)

@@ -52,8 +52,15 @@ class Lane:
         """Both answers. `closing` is sent once for all who ask in this tick, after their commands."""
         if self._closing_command is None:
             self._closing_command = closing, self._loop.create_future()
+            # All who asked may have left before it fails.
+            self._closing_command[1].add_done_callback(asyncio.Future.exception)
+        shared = self._closing_command[1]
         self._has_unsent.set()
-        return list(await asyncio.gather(self._queue(words), asyncio.shield(self._closing_command[1])))
+        answer = await self._queue(words)
+        if not shared.done():
+            # Not shield(), which since Python 3.14 logs a failure that comes after its caller has left.
+            await asyncio.wait([shared])
+        return [answer, shared.result()]
 
     def end(self, error: Exception) -> None:
         if self._ended:
