@@ -39,7 +39,7 @@ def main() -> None:
             crowd.run(folder, ours, archive, options.users, options.seconds)
         if options.only != "locust":
             bare = stack.enter_context(module("load.bare", f"{store}/1"))
-            uvloop.run(peak.run(bare, ours, serve("--store", f"{store}/2")))
+            uvloop.run(peak.run(bare, ours, serve("--store", f"{store}/2"), store))
 
 
 main()

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import httpx
 import psycopg
 
 from benchmarks import report
@@ -25,12 +27,21 @@ def run(folder: Path, server: Server, archive: str, users: int, seconds: int) ->
     lasting, saved = users // USERS_A_SECOND + seconds, folder / "outcome.json"
     command = [sys.executable, "-m", "locust", "-f", Path(__file__).with_name("locustfile.py"), "--host", server.url]
     command += f"--headless -u {users} -r {USERS_A_SECOND} -t {lasting} --stop-timeout 30 --only-summary".split()
-    done = subprocess.run(command, env=os.environ | {"CTXWIRE_KEYS": KEYS, "OUTCOME": str(saved)}, capture_output=True)
-    assert saved.exists(), done.stderr.decode()
+    environment, lag = os.environ | {"CTXWIRE_KEYS": KEYS, "OUTCOME": str(saved)}, 0.0
+    with (
+        (log := folder / "locust.log").open("w") as file,
+        subprocess.Popen(command, env=environment, stderr=file) as locust,
+    ):
+        while locust.poll() is None:
+            shown = httpx.get(f"{server.url}/metrics", trust_env=False, timeout=60).text
+            lag = max([lag, *map(float, re.findall(r"^ctxwire_archive_lag_seconds (.+)", shown, re.M))])
+            time.sleep(5)
+    assert saved.exists(), log.read_text()
     outcome = json.loads(saved.read_text())
     rows = [[name, *(f"{figure:,}" for figure in figures)] for name, figures in outcome["figures"].items()]
     title = f"Locust, up to {len(outcome['sent']):,} users, {lasting} s with the ramp"
     report.table(title, ["", "Requests", "Failed", "p50, ms", "p99, ms"], rows)
+    print(f"The archive was up to {lag:.1f} s behind.")
     report.target("no error", met=not outcome["errors"], measured="; ".join(outcome["errors"]) or "0")
 
     sent = {(name, version, text) for name, messages in outcome["sent"].items() for version, text in messages}

@@ -197,3 +197,14 @@ def test_an_audience_may_be_a_list():
 def test_a_public_keys_line_is_not_taken_for_a_secret():
     with pytest.raises(InvalidConfig, match="from_env"):
         Keyring({"k1": f"k1:ed25519-public:{'A' * 43}"})
+
+
+def test_a_token_that_was_good_once_is_still_checked_for_expiry_and_audience(keyring, monkeypatch):
+    wire = keyring.mint("c1", user_id="alice", audience="shop", ttl=60).headers.values()
+    assert keyring.verify(*wire, audience="shop").user_id == "alice"
+    with pytest.raises(InvalidToken, match="another audience"):
+        keyring.verify(*wire, audience="bank")
+    later = time.time() + 100
+    monkeypatch.setattr("time.time", lambda: later)
+    with pytest.raises(InvalidToken, match="expired"):
+        keyring.verify(*wire, audience="shop")

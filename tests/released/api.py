@@ -151,7 +151,7 @@ def gateway_routes():
 def server_routes():
     document = openapi.document()
     server = ctxwire.create_context_server(temporary_store(), keyring=Keyring({"k": "s" * 32}))
-    yield from sorted(f"GET {route.path}" for route in server.app.routes if route.path not in document["paths"])
+    yield from sorted(f"GET {route.path}" for route in server.app.app.routes if route.path not in document["paths"])
 
     def shape_in(described):
         return described["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]

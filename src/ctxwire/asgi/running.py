@@ -16,48 +16,64 @@ from ctxwire.errors import InvalidConfig
 
 # Longer than load balancers keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE = 75
-
-
-def _split_address(listen: str) -> tuple[str, int]:
-    if not (match := re.fullmatch(r"(.+):([0-9]{1,5})", listen)) or int(match[2]) > 65_535:
-        raise InvalidConfig(f"An address to listen on is host:port, such as 127.0.0.1:8080, and not {listen!r}.")
-    return match[1].strip("[]"), int(match[2])
+# uvloop takes one connection from a socket in each tick, and under load ticks are long. So it gets many copies of it.
+_ACCEPTS_A_TICK = 32
 
 
 def free_address(option: str, listen: str) -> tuple[str, int]:
     """Asked before a server starts, whose own complaint names neither the option nor what to do."""
-    host, port = _split_address(listen)
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(address, family=family).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise InvalidConfig(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from error
+    with _listener(option, listen) as listener:
+        host, port, *_ = listener.getsockname()
     return host, port
 
 
 def run_server(
-    name: str, app: ASGIApp | str, listen: str, *, verbose: bool = False, log_prompts: bool = False, **options: Any
+    name: str,
+    app: ASGIApp | str,
+    listen: str,
+    *,
+    workers: int = 1,
+    verbose: bool = False,
+    log_prompts: bool = False,
+    **options: Any,
 ) -> None:
-    host, port = free_address("listen", listen)
+    """With several `workers`, `app` names a function that makes the app."""
+    options |= {
+        "http": DecliningUpgrades,
+        "lifespan": "on",
+        # At "info" uvicorn logs each WebSocket's URL, which may hold a login.
+        "log_level": "warning",
+        "log_config": _log_config(verbose, log_prompts),
+        "access_log": False,
+        "proxy_headers": False,
+        "server_header": False,
+        "timeout_keep_alive": _KEEP_ALIVE,
+    }
     _allow_many_connections()
     collect_seldom()
+    host, port = free_address("listen", listen)
     print(f"ctxwire {name} on http://{listen}", file=sys.stderr)
-    uvicorn.run(
-        app,
-        host=host,
-        port=port,
-        http=DecliningUpgrades,
-        lifespan="on",
-        # At "info" uvicorn logs each WebSocket's URL, which may hold a login.
-        log_level="warning",
-        log_config=_log_config(verbose, log_prompts),
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE,
-        **options,
-    )
+    if workers > 1:
+        uvicorn.run(app, host=host, port=port, workers=workers, factory=True, **options)
+        return
+    server = uvicorn.Server(uvicorn.Config(app, **options))
+    with _listener("listen", listen) as listener, suppress(KeyboardInterrupt):
+        copies = [listener.dup() for _ in range(_ACCEPTS_A_TICK - 1)]
+        server.run([listener, *copies])
+    if not server.started:
+        sys.exit(1)
+
+
+def _listener(option: str, listen: str) -> socket.socket:
+    if not (match := re.fullmatch(r"(.+):([0-9]{1,5})", listen)) or int(match[2]) > 65_535:
+        raise InvalidConfig(f"An address to listen on is host:port, such as 127.0.0.1:8080, and not {listen!r}.")
+    try:
+        # IPv4 first, where a name such as localhost has both.
+        family, *_, address = min(socket.getaddrinfo(match[1].strip("[]"), match[2], type=socket.SOCK_STREAM))
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise InvalidConfig(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from error
 
 
 def _log_config(verbose: bool, log_prompts: bool) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Self
 
 from ctxwire.errors import InvalidConfig, InvalidInput, InvalidToken, LimitExceeded
@@ -25,6 +26,7 @@ from ctxwire.telemetry.tracing import Trace
 
 DEFAULT_TOKEN_TTL = 15 * 60
 JWS_TYPE = "ctxwire+jwt"
+_REMEMBERED = 1024
 
 
 class Keyring:
@@ -44,6 +46,8 @@ class Keyring:
             encode_base64url(to_json({"alg": key.algorithm, "kid": key_id, "typ": JWS_TYPE})): key
             for key_id, key in self._keys.items()
         }
+        # One request often calls a service several times. Only what holds for good is remembered.
+        self._read_signed = lru_cache(_REMEMBERED)(self._check_signature)
 
     @classmethod
     def from_env(cls, variable: str = "CTXWIRE_KEYS", *, leeway: float = DEFAULT_LEEWAY) -> Self:
@@ -110,6 +114,11 @@ class Keyring:
 
         `grace` accepts a token for so many seconds after its expiry, for a job that has waited in a queue.
         """
+        claims = self._read_signed(token, signature)
+        check_validity(claims, audience, self._leeway, grace)
+        return claims
+
+    def _check_signature(self, token: str, signature: str) -> ContextToken:
         check_size(token, signature)
         header, separator, proof = signature.partition("..")
         if not separator:
@@ -126,7 +135,6 @@ class Keyring:
         claims = decode_token(token, signature)
         if claims.exp is None:
             raise InvalidToken("A signed context token must have an exp claim.")
-        check_validity(claims, audience, self._leeway, grace)
         return claims
 
     def _find_key(self, encoded_header: str) -> Key:

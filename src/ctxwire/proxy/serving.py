@@ -38,7 +38,6 @@ def run(path: Path, *, verbose: bool) -> None:
             config.listen,
             verbose=verbose,
             log_prompts=config.log_prompts,
-            factory=config.workers > 1,
             workers=config.workers,
             ws_max_size=config.body_limit,
             timeout_graceful_shutdown=max(round(config.shutdown_timeout), 1),

@@ -50,7 +50,9 @@ def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str
     routes = [*http.routes(queue), *(Route(path, answer, methods=["GET"]) for path, answer in open_routes.items())]
     app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _as_problem})
     app.router.redirect_slashes = False
-    return ContextMiddleware(app, keyring=keyring, store=store, required=True, audience=audience, exempt=open_routes)
+    return ContextMiddleware(
+        http.Shortcuts(app), keyring=keyring, store=store, required=True, audience=audience, exempt=open_routes
+    )
 
 
 async def _as_problem(_request: Request, error: Exception) -> Response:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 import pydantic_core
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.requests import Request
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ctxwire.conversation.result_queue import ResultQueue
 from ctxwire.conversation.store import current_conversation
@@ -26,31 +26,56 @@ def routes(queue: ResultQueue | None) -> list[Route]:
     return [Route(path, _Endpoint(by_method, queue)) for path, by_method in by_path.items()]
 
 
-class _Endpoint:
-    def __init__(self, by_method: Mapping[str, Operation], queue: ResultQueue | None) -> None:
-        self._by_method, self._queue = by_method, queue
+class Shortcuts:
+    """Takes a request for a fixed path straight to its operation. Starlette's layers cost a tenth of an append."""
+
+    def __init__(self, app: Starlette) -> None:
+        self.app = app
+        self._endpoints: dict[tuple[str, str], ASGIApp] = {
+            (method, route.path): route.app
+            for route in app.routes
+            if isinstance(route, Route) and isinstance(route.app, _Endpoint) and not route.param_convertors
+            for method in route.app.by_method
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (operation := self._by_method.get(scope["method"])) is None:
-            allowed = ", ".join(self._by_method)
+        await self._endpoints.get((scope.get("method", ""), scope.get("path", "")), self.app)(scope, receive, send)
+
+
+class _Endpoint:
+    def __init__(self, by_method: Mapping[str, Operation], queue: ResultQueue | None) -> None:
+        self.by_method, self._queue = by_method, queue
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (operation := self.by_method.get(scope["method"])) is None:
+            allowed = ", ".join(self.by_method)
             raise HTTPException(405, f"This path takes {allowed}.", {"allow": allowed})
-        request = Request(scope, receive)
-        try:
-            asked = operation.parse(await _body(request)) if operation.has_body else _query(operation, request)
-        except ClientDisconnect:
+        # Of a header that is repeated, the first.
+        headers = dict(reversed(scope["headers"]))
+        if not operation.has_body:
+            asked = _query(operation, Request(scope))
+        elif (body := await _body(int(headers.get(b"content-length", 0)), receive)) is not None:
+            asked = operation.parse(parse_json("The body", body or b"{}"))
+        else:
             return
-        job = Job(current_conversation(), request.headers.get("idempotency-key"), self._queue)
+        key = headers.get(b"idempotency-key")
+        job = Job(current_conversation(), None if key is None else key.decode("latin-1"), self._queue)
         answer = pydantic_core.to_json(await operation.run(job, asked))
-        await Response(answer, operation.status, media_type="application/json")(scope, receive, send)
+        described = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
+        await send({"type": "http.response.start", "status": operation.status, "headers": described})
+        await send({"type": "http.response.body", "body": answer})
 
 
-async def _body(request: Request) -> object:
-    check_limit("The body", int(request.headers.get("content-length", 0)), "bytes", LARGEST_REQUEST)
+async def _body(announced: int, receive: Receive) -> bytes | None:
+    """None if the caller has left."""
+    check_limit("The body", announced, "bytes", LARGEST_REQUEST)
     body = bytearray()
-    async for piece in request.stream():
-        body += piece
+    while (message := await receive())["type"] == "http.request":
+        body += message.get("body", b"")
         check_limit("The body so far", len(body), "bytes", LARGEST_REQUEST)
-    return parse_json("The body", bytes(body) or b"{}")
+        if not message.get("more_body"):
+            return bytes(body)
+    return None
 
 
 def _query(operation: Operation, request: Request) -> Asked:

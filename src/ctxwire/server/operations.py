@@ -91,7 +91,7 @@ async def get_conversation(job: Job, _: shapes.Asked) -> shapes.Overview:
 @_at("POST", "/messages", takes_key=True)
 async def append(job: Job, asked: shapes.Append) -> shapes.Appended:
     """Adds messages, all or none."""
-    options = dict(asked)
+    options = dict(vars(asked))
     done = await job.conversation.append(*options.pop("messages"), key=job.key, **options)
     if done.tool_calls and any(message["role"] == "tool" for message in asked.messages):
         done = await _with_results(job.conversation, done)
@@ -230,7 +230,7 @@ def _documents(given: list[shapes.Document]) -> list[Document]:
 
 
 def _result(asked: shapes.Result) -> dict[str, Any]:
-    arguments = dict(asked)
+    arguments = dict(vars(asked))
     if (encoded := arguments.pop("result_base64")) is not None:
         if asked.result is not None:
             raise InvalidInput("Give result or result_base64, not both.")

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from json.encoder import encode_basestring_ascii
 
 from ctxwire.model.identity import Address
@@ -22,6 +23,7 @@ def user_key(tenant_id: str, user_id: str) -> str:
     return _digest([tenant_id, user_id])
 
 
+@lru_cache(maxsize=4096)
 def conversation_name(address: Address) -> str:
     """Starts with the user's key, so that one pattern finds all that a user has."""
     return f"{user_key(address.tenant_id, address.user_id)}:{_digest(address)}"
@@ -45,5 +47,5 @@ def _digest(parts: Iterable[str | None]) -> str:
 
 
 def _as_json(parts: Iterable[str | None]) -> str:
-    """What json.dumps() gives, in a third of its time. Each request does this three times."""
+    """What json.dumps() gives, in a third of its time."""
     return f"[{', '.join(['null' if part is None else encode_basestring_ascii(part) for part in parts])}]"

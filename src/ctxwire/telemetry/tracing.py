@@ -1,6 +1,7 @@
 """Keeps a request in one trace, with or without an OpenTelemetry SDK."""
 
 import hashlib
+import random
 import re
 import secrets
 import sys
@@ -19,6 +20,11 @@ TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 _TRACEPARENT = re.compile(rf"00-({TRACE_ID.pattern})-((?!0{{16}})[0-9a-f]{{16}})-([0-9a-f]{{2}})")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 _REQUEST_ID = "ctxwire.request.id"
+
+
+def _span_id() -> str:
+    """As OpenTelemetry makes them: it is no secret, and so is not worth a system call."""
+    return f"{random.getrandbits(64) or 1:016x}"
 
 
 class Trace(NamedTuple):
@@ -42,11 +48,11 @@ class Trace(NamedTuple):
         """A position in the given trace. An id of another form always maps to the same W3C id."""
         if not TRACE_ID.fullmatch(trace_id):
             trace_id = hashlib.sha256(trace_id.encode()).hexdigest()[:32]
-        return cls(trace_id, secrets.token_hex(8))
+        return cls(trace_id, _span_id())
 
     @classmethod
     def new(cls) -> Self:
-        return cls(secrets.token_hex(16), secrets.token_hex(8))
+        return cls(secrets.token_hex(16), _span_id())
 
     @classmethod
     def active(cls) -> Self | None:
@@ -63,7 +69,7 @@ class Trace(NamedTuple):
         return cls.active() if otel.get_current_span().is_recording() else None
 
     def next_hop(self) -> Self:
-        return self._replace(span_id=secrets.token_hex(8))
+        return self._replace(span_id=_span_id())
 
     def headers(self) -> dict[str, str]:
         headers = {

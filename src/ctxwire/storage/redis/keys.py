@@ -20,7 +20,7 @@ def key_in(bucket: int | str, name: str) -> str:
     return f"{PREFIX}{{{bucket}}}:{name}"
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def conversation_keys(name: str) -> tuple[int, tuple[str, ...]]:
     bucket = bucket_of(name)
     parts = [*(f"{name}:{part}" for part in _PARTS), *_BUCKET_PARTS]

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,8 @@ logger = logging.getLogger("ctxwire")
 # Seconds. The writer's own archiver comes first, and the search finds what has waited longer than that takes.
 _OWN_EVERY = 0.2
 _SEARCH_EVERY = 0.3
+# Much of the cost of a round is the same however many writes it takes. So a busy process waits this long for more.
+_BUSY_EVERY = 0.5
 
 
 class _Round(NamedTuple):
@@ -142,9 +145,10 @@ class Archiver:
             raise failure
 
     async def _repeat(self, chore: Chore) -> None:
-        failing = False
+        failing, took = False, 0.0
         while True:
-            await asyncio.sleep(chore.seconds)
+            await asyncio.sleep(max(chore.seconds, min(5 * took, _BUSY_EVERY)))
+            started = time.monotonic()
             try:
                 if chore.claim is None or await self._claim(chore.claim, chore.seconds):
                     await chore.work()
@@ -157,6 +161,7 @@ class Archiver:
                     is_fault = isinstance(error, StoreUnavailable)
                     logger.warning("Archiving failed, and will be tried again: %s", error, exc_info=not is_fault)
                 failing = True
+            took = time.monotonic() - started
 
     async def _claim(self, what: str, seconds: float) -> bool:
         mine = secrets.token_bytes(8)
