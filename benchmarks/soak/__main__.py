@@ -45,7 +45,7 @@ async def soak(servers: Rig, minutes: float) -> None:
     *during, after = await visit(servers, 60 * minutes, SAMPLES, done)
     times = [f"{minutes * (number + 1) / SAMPLES:g}" for number in range(SAMPLES)]
     rows = [[name, *(f"{held[name]:.0f}" for held in (before, *during, after))] for name in before]
-    title = f"By minute, through {done['conversations']:,} conversations and {done['requests']:,} requests"
+    title = "By minute, through {chats:,} chats, {tools:,} turns with tools and {requests:,} requests".format(**done)
     report.table(title, ["", "Idle", *times, "Idle"], rows)
 
     for name in "gateway MB", "server MB":

@@ -20,9 +20,9 @@ port, url, archive, *model = sys.argv[1:]
 store = Store.from_url(url, archive=archive, ttl=TTL)
 if model:
     callers = {"api_keys": [{"key": KEY, "user_id": "benchmark"}]}
-    app = create_gateway(
-        {"auth": callers, "model": {"base_url": f"{model[0]}/v1", "context_window": 8192}}, store=store
-    )
+    # Waiting the usual two seconds for each busy turn would leave time for few conversations.
+    upstream = {"base_url": f"{model[0]}/v1", "context_window": 8192, "turn_wait": 0.05}
+    app = create_gateway({"auth": callers, "model": upstream}, store=store)
 else:
     app = create_context_server(store, keyring=Keyring.from_env())
 

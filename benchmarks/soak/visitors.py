@@ -34,7 +34,7 @@ async def chat(session: aiohttp.ClientSession, gateway: Server, done: Counter[st
         async with ask() as second:
             assert second.status == 409, second.status
         stream.close()
-    done.update(conversations=1, requests=TURNS + 2)
+    done.update(chats=1, requests=TURNS + 2)
 
 
 async def use_tools(session: aiohttp.ClientSession, server: Server, done: Counter[str]) -> None:
@@ -54,6 +54,6 @@ async def use_tools(session: aiohttp.ClientSession, server: Server, done: Counte
     )
     await call("GET", "tool-calls?wait=20")
     await call("POST", "assemble", {"budget": 1000})
-    if done["conversations"] % 10:
+    if done["tools"] % 10:
         await call("DELETE", "turn")
-    done["conversations"] += 1
+    done["tools"] += 1

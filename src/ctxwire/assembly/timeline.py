@@ -24,7 +24,7 @@ logger = logging.getLogger("ctxwire")
 _INDEXED = 20_000
 _MARKS = frozenset({"pinned", "feedback"})
 _FEW_ENTITIES = 8
-_UNIT_BYTES = 600
+_EMPTY_BYTES, _UNIT_BYTES = 4000, 600
 _NOT_INDEXED = frozenset({"role", "content", "tool_call_id", "name"})
 
 
@@ -120,7 +120,7 @@ class Timeline:
     @property
     def size(self) -> int:
         """In bytes, roughly. The messages themselves are the cache's."""
-        return self._postings.size + _UNIT_BYTES * len(self._versions) + 300 * len(self._mentions)
+        return _EMPTY_BYTES + self._postings.size + _UNIT_BYTES * len(self._versions) + 300 * len(self._mentions)
 
     def add_message(self, message: Message) -> None:
         self._versions.append(message.version)
