@@ -21,6 +21,10 @@ _WIDE_NAME = re.compile(r"\S+(?: \S+)*")
 _SUBTOTAL = re.compile(r"\s*(?:sub[ -]?total|小计)", re.IGNORECASE).match
 
 
+# The collector stops tracking a tuple of strings, where it would walk a list again and again.
+Row = tuple[str, ...]
+
+
 class Sheet(NamedTuple):
     records: list[dict[str, str]]
     # The rows that are not records: titles, totals, footnotes, and any other table.
@@ -40,14 +44,15 @@ def read_delimited(text: str, *, is_certain: bool) -> Sheet | None:
         has_escapes = delimiter == "|" and "\\|" in text and "\0" not in text
         # Logs and programs put a space after a comma, so without a heading that is no table.
         needs_header = not is_certain and delimiter == "," and ", " in "".join(sample[:3])
-        rows = list(
-            csv.reader(
-                io.StringIO(text.replace("\\|", "\0") if has_escapes else text, newline=None),
-                delimiter=delimiter,
-                quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-                skipinitialspace=True,
-            )
+        reader = csv.reader(
+            io.StringIO(text.replace("\\|", "\0") if has_escapes else text, newline=None),
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
         )
+        rows: list[Row] = list(map(tuple, reader))
+        # Frees its copy of the text.
+        del reader
     except csv.Error:
         return None
     if is_quoted and _has_swallowed_rows(rows, delimiter):
@@ -55,9 +60,9 @@ def read_delimited(text: str, *, is_certain: bool) -> Sheet | None:
     if delimiter == "|":
         rows = [row for row in rows if not (row and _RULE("".join(row)))]
     if has_escapes:
-        rows = [[cell.replace("\0", "|") for cell in row] for row in rows]
+        rows = [tuple(cell.replace("\0", "|") for cell in row) for row in rows]
     if f" {delimiter}" in text or " \n" in text:
-        rows = [list(map(str.strip, row)) for row in rows]
+        rows = [tuple(map(str.strip, row)) for row in rows]
     return records_of(rows, is_certain=is_certain, needs_header=needs_header)
 
 
@@ -85,7 +90,7 @@ def read_aligned(text: str) -> Sheet | None:
     return Sheet(list(map(dict, map(zip, repeat(names), rows))), []) if is_table else None
 
 
-def records_of(rows: list[list[str]], *, is_certain: bool, needs_header: bool = False) -> Sheet | None:
+def records_of(rows: list[Row], *, is_certain: bool, needs_header: bool = False) -> Sheet | None:
     # Of several tables, the longest.
     top, bottom = max(pairwise([0, *_table_edges(rows), len(rows)]), key=lambda edges: edges[1] - edges[0])
     above, rows, below = (list(filter(any, part)) for part in (rows[:top], rows[top:bottom], rows[bottom:]))
@@ -105,7 +110,7 @@ def records_of(rows: list[list[str]], *, is_certain: bool, needs_header: bool = 
     if not _is_header(first, body):
         if needs_header or (not is_certain and (usual < 4 or not any(map(_NUMERIC, first)))):
             return None
-        first, body = [], [first, *body]
+        first, body = (), [first, *body]
     elif not is_certain and any(len(cell) > 60 or (usual < 3 and cell.count(" ") > 2) for cell in first):
         return None
     # Pages and joined files repeat the heading.
@@ -128,7 +133,7 @@ def _regularity(lines: list[str], delimiter: str) -> tuple[float, int]:
     return min(regular / (widths.total() or 1), 0.8), width
 
 
-def _is_header(first: list[str], body: list[list[str]]) -> bool:
+def _is_header(first: Row, body: list[Row]) -> bool:
     numbers = [cell for cell in first if _NUMERIC(cell)]
     if len(numbers) > 2 and numbers == sorted(set(numbers)) and len(set(map(len, numbers))) == 1:
         # Columns named for years or days, unless every row rises like that.
@@ -137,11 +142,11 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
         return False
     # A name seldom comes again among the values under it.
     sample = [row for row in body[:_SAMPLE_ROWS] if row != first]
-    recurring = sum(bool(name) and any(row[at : at + 1] == [name] for row in sample) for at, name in enumerate(first))
+    recurring = sum(bool(name) and any(row[at : at + 1] == (name,) for row in sample) for at, name in enumerate(first))
     return recurring * 2 < len(first)
 
 
-def _is_footer(row: list[str], usual: int, records: list[list[str]]) -> bool:
+def _is_footer(row: Row, usual: int, records: list[Row]) -> bool:
     label, *others = filter(None, row)
     if is_total(label.strip()):
         return True
@@ -150,26 +155,26 @@ def _is_footer(row: list[str], usual: int, records: list[list[str]]) -> bool:
     return not others and (usual > 2 or len(row) == 1) and not is_key
 
 
-def _is_subtotal(row: list[str], usual: int) -> bool:
+def _is_subtotal(row: Row, usual: int) -> bool:
     """Within a table, "Total" may be a category or a company, unless its row lacks what the others have."""
     label, *others = filter(None, row)
     is_named = _SUBTOTAL(row[0]) or ("" in row and len(others) + 1 < usual and is_total(label.rpartition(" ")[2]))
     return bool(is_named and others) and all(map(_NUMERIC, others))
 
 
-def _table_edges(rows: list[list[str]]) -> Iterator[int]:
+def _table_edges(rows: list[Row]) -> Iterator[int]:
     """The empty rows after which another heading has words over the numbers of the table above."""
     for at in compress(count(), map(not_, map(any, rows))):
         if at < 3 or not (any(rows[at - 1]) and any(rows[at - 2])):
             continue
         numeric = [all(map(_NUMERIC, pair)) for pair in zip(rows[at - 2], rows[at - 1], strict=False)]
-        heading, *after = [row for row in rows[at + 1 : at + 5] if len(row) - row.count("") > 1] or [[]]
+        heading, *after = [row for row in rows[at + 1 : at + 5] if len(row) - row.count("") > 1] or [()]
         is_heading = after and not any(map(_NUMERIC, heading)) and any(map(_NUMERIC, after[0]))
         if is_heading and heading not in rows[:10] and not all(map(is_missing, compress(heading, numeric))):
             yield at
 
 
-def _has_swallowed_rows(rows: list[list[str]], delimiter: str) -> bool:
+def _has_swallowed_rows(rows: list[Row], delimiter: str) -> bool:
     """A quote that is never closed takes the rest of the file into one cell."""
     cell = rows[-1][-1] if rows and rows[-1] else ""
     return cell.count("\n") > 1 and cell.endswith("\n") and cell.count(delimiter) >= cell.count("\n") - 1

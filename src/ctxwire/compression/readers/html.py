@@ -139,7 +139,7 @@ class _Reader:
             row.append(above[0])
 
     def _end_table(self) -> None:
-        rows = [*_one_heading(self._rows[: self._headings]), *self._rows[self._headings :]]
+        rows = list(map(tuple, [*_one_heading(self._rows[: self._headings]), *self._rows[self._headings :]]))
         if len(self._rows) >= _LEAST_ROWS and (found := records_of(rows, is_certain=True)):
             self.tables[f"table{len(self.tables) + 1}"] = found.records
             self._data_tables.append((self._table, len(self.parts)))

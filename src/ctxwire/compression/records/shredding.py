@@ -102,8 +102,9 @@ class Shredded:
             return
         columns: dict[str, tuple[Any, Any]] = defaultdict(lambda: ([], []))
         if len(set(map(tuple, objects))) == 1:
-            transposed = zip(*map(dict.values, objects), strict=True)
-            columns = dict(zip(objects[0], zip(repeat(rows), transposed), strict=True))
+            # Not zip(*...), whose iterator for each record would set off full collections.
+            cells = list(chain.from_iterable(map(dict.values, objects)))
+            columns = {key: (rows, cells[at :: len(objects[0])]) for at, key in enumerate(objects[0])}
         else:
             for row, item in zip(rows, objects, strict=True):
                 for key, value in item.items():
