@@ -46,7 +46,9 @@ async def append(
         change.add_rewind(rewind_to)
     timestamp = None if at is None else check_datetime("at", at).isoformat()
     messages = list(map(check_message, given))
-    stored, metadata = await scrubber.messages(messages), await scrubber.value(check_metadata(metadata))
+    stored, metadata = messages, check_metadata(metadata)
+    if scrubber.redacts:
+        stored, metadata = await scrubber.messages(messages), await scrubber.value(metadata)
 
     def add_all() -> None:
         for message in stored:
@@ -66,6 +68,6 @@ async def append(
 
 
 def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    if not isinstance(metadata, Mapping | None):
+    if metadata is not None and not isinstance(metadata, Mapping):
         raise InvalidInput(f"metadata must be a dict, not {type(metadata).__name__}.")
     return from_json(to_json(dict(metadata))) if metadata else None

@@ -64,14 +64,15 @@ async def read_messages(
     for version in versions:
         if hidden and is_hidden(version, hidden):
             continue
-        if version not in cached:
+        if (seen := cached.get(version)) is None:
             limit = min(limit * 4, ENTRIES_PER_READ)
             ahead = versions[versions.index(version) :][:limit]
             gap = list(itertools.takewhile(lambda later: later not in cached, ahead))
             more = await log.read_more(page, Read(min(gap) - 1, max(gap) + 1, len(gap)))
             await _decode(log, page, view, more.entries, hidden)
-        if message := cached[version].message:
-            found.append(message)
+            seen = cached[version]
+        if seen.message is not None:
+            found.append(seen.message)
             if len(found) == count:
                 break
     return page, found[::-1] if newest else found
@@ -142,7 +143,8 @@ def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Seen:
     if entry["kind"] != "message":
         return Seen(record.id, None, _OVERHEAD + _memory_of(entry), entry, record.stored_at)
     message = to_message(record, entry, artifacts)
-    return Seen(record.id, message, _OVERHEAD + _memory_of(entry["message"]) + _memory_of(entry.get("metadata")))
+    size = _OVERHEAD + _memory_of(entry["message"]) + (_memory_of(entry["metadata"]) if "metadata" in entry else 0)
+    return Seen(record.id, message, size)
 
 
 def _memory_of(value: Any) -> int:

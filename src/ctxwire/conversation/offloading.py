@@ -21,8 +21,8 @@ def is_large(value: object) -> bool:
     left, pending = LARGE, [value]
     while pending and left > 0:
         part = pending.pop()
-        if isinstance(part, str | bytes | bytearray):
+        if isinstance(part, (str, bytes, bytearray)):
             left -= len(part)
-        elif isinstance(part, dict | list | tuple) and (left := left - _PER_VALUE * len(part)) > 0:
+        elif isinstance(part, (dict, list, tuple)) and (left := left - _PER_VALUE * len(part)) > 0:
             pending += part.values() if isinstance(part, dict) else part
     return left <= 0

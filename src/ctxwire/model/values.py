@@ -44,6 +44,9 @@ def check_text(what: str, text: object) -> None:
 def to_json(value: object, *, sort_keys: bool = False, checked: bool = True) -> bytes:
     """Compact UTF-8 JSON. If it is `checked`, `from_json` is sure to read it."""
     try:
+        # This encoder is several times as quick, but would turn dates, sets and bytes into JSON without a word.
+        if not sort_keys and _is_only_text(value, depth=2):
+            return pydantic_core.to_json(value)
         encoded = _ENCODERS[sort_keys].encode(value).encode()
         # The reader nests less deeply than the writer, and one unreadable entry would block every read.
         if checked:
@@ -51,6 +54,15 @@ def to_json(value: object, *, sort_keys: bool = False, checked: bool = True) -> 
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"The value cannot be written as JSON: {error}.") from error
     return encoded
+
+
+def _is_only_text(value: object, depth: int) -> bool:
+    if type(value) is not dict or not depth:
+        return type(value) is str
+    for name, part in value.items():
+        if type(name) is not str or (type(part) is not str and not _is_only_text(part, depth - 1)):
+            return False
+    return True
 
 
 def from_json(encoded: bytes) -> Any:

@@ -56,7 +56,7 @@ class RedisClient:
         self._discoveries: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
 
     def run(
-        self, script: Script, bucket: int, keys: Sequence[str], arguments: Sequence[Word], *, replicated: bool = False
+        self, script: Script, bucket: int, keys: Sequence[Word], arguments: Sequence[Word], *, replicated: bool = False
     ) -> Awaitable[Any]:
         return self._retrying(lambda: self.run_on(self._owner(bucket), script, keys, arguments, replicated))
 
@@ -103,7 +103,7 @@ class RedisClient:
         return self._layout
 
     async def run_on(
-        self, server: Server, script: Script, keys: Sequence[str], arguments: Sequence[Word], replicated: bool = False
+        self, server: Server, script: Script, keys: Sequence[Word], arguments: Sequence[Word], replicated: bool = False
     ) -> Any:
         try:
             return await self.ask(server, ("EVALSHA", script.sha, len(keys), *keys, *arguments), replicated)

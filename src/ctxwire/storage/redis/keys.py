@@ -21,10 +21,10 @@ def key_in(bucket: int | str, name: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def conversation_keys(name: str) -> tuple[int, tuple[str, ...]]:
+def conversation_keys(name: str) -> tuple[int, tuple[bytes, ...]]:
     bucket = bucket_of(name)
     parts = [*(f"{name}:{part}" for part in _PARTS), *_BUCKET_PARTS]
-    return bucket, tuple(key_in(bucket, part) for part in parts)
+    return bucket, tuple(key_in(bucket, part).encode() for part in parts)
 
 
 def name_in(key: bytes) -> str:

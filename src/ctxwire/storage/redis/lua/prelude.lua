@@ -54,16 +54,17 @@ local function delete_parts()
 end
 
 -- `expires_at` is stored beside the state, so that a read can move it without encoding all the rest.
-local function stored_head()
-  local state, expires_at = unpack(redis.call('HMGET', HEAD, 'state', 'expires_at'))
+-- A further field of the head can be named, which saves a call.
+local function stored_head(...)
+  local state, expires_at, further = unpack(redis.call('HMGET', HEAD, 'state', 'expires_at', ...))
   if not state then return false end
   local head = cjson.decode(state)
   head.expires_at = tonumber(expires_at)
-  return head, state
+  return head, state, further
 end
 
-local function load_head()
-  local head, state = stored_head()
+local function load_head(...)
+  local head, state, further = stored_head(...)
   if head and head.expires_at <= now and not is_unarchived(head) then
     delete_parts()
     return false
@@ -71,7 +72,7 @@ local function load_head()
   if redis.call('LLEN', LOG) ~= (head and head.version - head.base or 0) then
     error({ err = 'CTXWIRE A part of the conversation is missing. Set maxmemory-policy to noeviction' })
   end
-  return head, state
+  return head, state, further
 end
 
 -- Gives a part the conversation's deadline. 0 is none.

@@ -1,26 +1,29 @@
 #!lua flags=allow-oom
 -- Returns {outcome, state, expiry, rewinds, now, whether `known` is held, first version, records, fields, artifacts}.
-local head, state = load_head()
+-- Each of the last three is false unless it was looked for, since an empty table costs as much as a call.
+local head, state, rewinds = load_head('rewinds')
 local first = detour(head)
 if first then return first end
 if not head then return { 'none' } end
 
+local before = head.expires_at
 if call.renew then renew(head) end
 local expires_at = head.expires_at
 if head.kept_until ~= 0 and head.kept_until < expires_at then
   save(head)
-elseif call.renew then
+elseif expires_at ~= before then
   redis.call('HSET', HEAD, 'expires_at', whole(expires_at))
 end
 
 local from, to = call.after + 1, math.min(head.version, (call.before or math.huge) - 1)
 if call.newest then from = math.max(from, to - call.limit + 1) else to = math.min(to, from + call.limit - 1) end
 from = math.max(from, head.base + 1)
-local records = from <= to and redis.call('LRANGE', LOG, whole(from - head.base - 1), whole(to - head.base - 1)) or {}
+local records = from <= to and redis.call('LRANGE', LOG, whole(from - head.base - 1), whole(to - head.base - 1))
 
 local function named_in(hash, names)
+  if not names then return false end
   local found = {}
-  for _, name in ipairs(names or {}) do
+  for _, name in ipairs(names) do
     local value = redis.call('HGET', hash, name)
     if value then
       table.insert(found, name)
@@ -34,7 +37,7 @@ return {
   'ok',
   state,
   expires_at,
-  redis.call('HGET', HEAD, 'rewinds'),
+  rewinds,
   now,
   (not call.known or holds(head, unpack(call.known))) and 1 or 0,
   from,
