@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from ctxwire import Document, IdempotencyConflict, InvalidConfig, Store
+from ctxwire.storage.tiers import syncing
 from tests.support.archives import count_rows, late_archiver, run_sql
 from tests.support.chat import alice, calling, contents, everything, fill, orders, result, user
 from tests.support.servers import eventually
@@ -91,6 +92,16 @@ async def test_archivers_at_once_store_each_entry_once(open_store, store, server
     server.call("FLUSHALL")
     assert [await contents(alice(store, f"c{n}")) for n in range(5)] == [list(map(str, range(40)))] * 5
     assert not caplog.records
+
+
+async def test_more_conversations_than_one_transaction_takes_are_all_archived(store, server, archive, monkeypatch):
+    monkeypatch.setattr(syncing, "_CONVERSATIONS", 3)
+    # So that each needs a second round, too.
+    monkeypatch.setattr(syncing, "_ENTRIES_PER_CALL", 1)
+    for text in "ab":
+        await asyncio.gather(*(alice(store, f"c{n}").append(user(text)) for n in range(20)))
+    await store.flush()
+    assert (count_rows(archive)["entries"], keys(server, "unarchived")) == (40, [])
 
 
 async def test_a_late_archiver_changes_nothing_that_a_quicker_one_did(open_store, store, conversation, server):

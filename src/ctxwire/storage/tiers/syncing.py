@@ -23,6 +23,8 @@ logger = logging.getLogger("ctxwire")
 _CONVERSATIONS = 100
 _ENTRIES = 4000
 _BYTES = 16 * 2**20
+# In a saturated process a round mostly waits for the event loop and the GIL, so several run side by side.
+_ROUNDS_AT_ONCE = 4
 # Bounds on one script, during which Redis serves nobody else.
 _ENTRIES_PER_CALL = 1000
 _RETRY_BROKEN_AFTER = 60_000
@@ -60,14 +62,21 @@ class Syncer:
     async def sync(self, names: Collection[str]) -> Synced:
         synced, waiting = Synced(), {name: _Progress() for name in names}
         queue = list(waiting)
-        while queue:
-            batch, queue = queue[:_CONVERSATIONS], queue[_CONVERSATIONS:]
-            try:
-                queue += await self._round({name: waiting[name] for name in batch}, synced)
-            except StoreUnavailable as error:
-                # The archive is away, so the others would only wait as long again.
-                synced.failures.update(dict.fromkeys(batch + queue, error))
-                break
+
+        async def work_off() -> None:
+            while batch := queue[:_CONVERSATIONS]:
+                del queue[:_CONVERSATIONS]
+                try:
+                    queue.extend(await self._round({name: waiting[name] for name in batch}, synced))
+                except StoreUnavailable as error:
+                    # The archive is away, so the others would only wait as long again.
+                    synced.failures.update(dict.fromkeys(batch + queue, error))
+                    queue.clear()
+
+        if len(queue) <= _CONVERSATIONS:
+            await work_off()
+        else:
+            await asyncio.gather(*(work_off() for _ in range(_ROUNDS_AT_ONCE)))
         return synced
 
     async def _round(self, batch: dict[str, _Progress], synced: Synced) -> list[str]:
