@@ -11,7 +11,8 @@ from ctxwire import InvalidConfig
 from ctxwire.cli.demo.deployment import APPS
 from ctxwire.telemetry.exporting import start_exporting
 from ctxwire.telemetry.providers import is_metering, is_tracing
-from tests.proxy.support import ALICE, gateway_command, running
+from ctxwire.testing import signed_headers
+from tests.proxy.support import ALICE, KEYRING, gateway_command, running
 from tests.proxy.test_config import KEY, MODEL
 from tests.support.chat import user
 from tests.support.servers import free_port, wait_until
@@ -80,6 +81,16 @@ def test_the_gateways_workers_count_as_one_log_their_prompts_and_export_as_they_
     assert not list(folder.iterdir())
 
 
+def test_the_context_server_logs_its_prompts_if_asked(redis_url, capfd):
+    options = ["--store", redis_url, "--listen", f"127.0.0.1:{(port := free_port())}", "--log-prompts"]
+    with running([sys.executable, "-m", "ctxwire", "serve", *options], port):
+        headers = signed_headers(KEYRING, "c1", user_id="alice")
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}/v1/conversation", headers=headers, timeout=60) as client:
+            client.post("/messages", json={"messages": [user("Hi")]}).raise_for_status()
+            client.post("/assemble", json={"budget": 100}).raise_for_status()
+    assert capfd.readouterr().err.count("prompt conversation_id=c1") == 1
+
+
 @pytest.mark.parametrize(
     "variables",
     [
@@ -107,3 +118,9 @@ def test_what_is_missing_for_an_export_is_named(monkeypatch, protocol, advice):
         monkeypatch.setitem(sys.modules, f"opentelemetry.exporter.otlp.proto.{package}.trace_exporter", None)
     with pytest.raises(InvalidConfig, match=advice):
         start_exporting("gateway")
+
+
+def test_the_worker_serves_its_metrics_if_asked(redis_url):
+    options = ["--store", redis_url, "--metrics-listen", listen := f"127.0.0.1:{(port := free_port())}"]
+    with running([sys.executable, "-m", "ctxwire", "worker", *options], port):
+        assert scrape(f"http://{listen}")["ctxwire_queue_backlog"] == 0

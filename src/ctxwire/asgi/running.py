@@ -51,15 +51,16 @@ def run_server(
     }
     _allow_many_connections()
     collect_seldom()
-    host, port = free_address("listen", listen)
-    print(f"ctxwire {name} on http://{listen}", file=sys.stderr)
-    if workers > 1:
-        uvicorn.run(app, host=host, port=port, workers=workers, factory=True, **options)
-        return
-    server = uvicorn.Server(uvicorn.Config(app, **options))
-    with _listener("listen", listen) as listener, suppress(KeyboardInterrupt):
-        copies = [listener.dup() for _ in range(_ACCEPTS_A_TICK - 1)]
-        server.run([listener, *copies])
+    with _listener("listen", listen) as listener:
+        print(f"ctxwire {name} on http://{listen}", file=sys.stderr)
+        if workers > 1:
+            host, port, *_ = listener.getsockname()
+            # uvicorn shares only a socket of its own among workers.
+            listener.close()
+            return uvicorn.run(app, host=host, port=port, workers=workers, factory=True, **options)
+        server = uvicorn.Server(uvicorn.Config(app, **options))
+        with suppress(KeyboardInterrupt):
+            server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TICK - 1))])
     if not server.started:
         sys.exit(1)
 
