@@ -64,6 +64,17 @@ async def test_show_lists_and_asks_which_of_two_is_meant(ctxwire, store, clock):
     assert "I am alice" in (await ctxwire("show", "c1", "--user", "alice")).out
 
 
+@pytest.mark.parametrize("has_moved", [False, True])
+async def test_a_routed_tenants_conversation_is_found_once(ctxwire, sqlite_url, monkeypatch, has_moved):
+    routed = Store.from_url(sqlite_url, tenants={"acme": {"url": f"{sqlite_url}.acme" if has_moved else sqlite_url}})
+    for store, text in (Store.from_url(sqlite_url), "Before the route."), (routed, "After the route."):
+        async with store:
+            await store.conversation("c1", user_id="alice", tenant_id="acme").append(user(text))
+    monkeypatch.setattr(sys, "own_store", routed, raising=False)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    assert "After the route." in (await ctxwire("show", "c1", "--store", "sys:own_store")).out
+
+
 async def test_replay_finds_a_prompt_by_request_snapshot_or_version(ctxwire, prompt, conversation):
     await conversation.assemble(budget=5000)
     version = prompt.snapshot.version

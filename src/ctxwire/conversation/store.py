@@ -34,7 +34,7 @@ from ctxwire.model.values import check_count, check_name, check_number
 from ctxwire.propagation.context import current_context
 from ctxwire.propagation.token import ContextToken
 from ctxwire.redaction.redactor import Redactor
-from ctxwire.storage.backend import Backend, Clock, Scope, Timing
+from ctxwire.storage.backend import Backend, Clock, Found, Scope, Timing
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.opening import identity_of, open_backend, open_tiers
 from ctxwire.telemetry import metrics
@@ -219,13 +219,12 @@ class Store:
     ) -> AsyncIterator[str]:
         """One line of JSON for each conversation that matches: with no argument, for all of every tenant."""
         scope = _scope(DEFAULT_TENANT if tenant_id is None and user_id is not None else tenant_id, user_id)
-        for site in self._sites.values() if scope.tenant_id is None else [self._site(scope.tenant_id)]:
-            # Oldest first, so that they list in the same order after an import.
-            for _, stored in sorted([(found.place, found.address) async for found in site.backend.scan(scope)]):
-                address = parse_address(stored)
-                is_wanted = conversation_id in (None, address.conversation_id) and self._site(address.tenant_id) is site
-                if is_wanted and (line := await export_line(self._looking_at(address)._log)):
-                    yield line
+        # Oldest first, so that they list in the same order after an import.
+        for _, stored in sorted([(found.place, found.address) async for found in self._scan(scope)]):
+            address = parse_address(stored)
+            is_wanted = conversation_id in (None, address.conversation_id)
+            if is_wanted and (line := await export_line(self._looking_at(address)._log)):
+                yield line
 
     async def import_lines(self, lines: Iterable[str | bytes]) -> int:
         """Adds what the store lacks of an export, such as an open file. Returns how many conversations that was."""
@@ -281,6 +280,16 @@ class Store:
 
     def _site(self, tenant_id: str) -> Site:
         return self._sites.get(tenant_id) or self._sites[None]
+
+    def _sites_in(self, scope: Scope) -> list[Site]:
+        return list(self._sites.values()) if scope.tenant_id is None else [self._site(scope.tenant_id)]
+
+    async def _scan(self, scope: Scope) -> AsyncIterator[Found]:
+        for site in self._sites_in(scope):
+            async for found in site.backend.scan(scope):
+                # A server also answers for tenants that share it, or that have been routed away from it.
+                if self._site(parse_address(found.address).tenant_id) is site:
+                    yield found
 
     def _named_by(self, token: ContextToken) -> Conversation:
         # A token's claims have been checked already.

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ctxwire.conversation.listing import check_cursor, cursor_after, to_overview
 from ctxwire.conversation.log import Log
-from ctxwire.conversation.site import Site
 from ctxwire.conversation.store import Store
 from ctxwire.model.header import Listing, Overview
 from ctxwire.model.identity import Address
@@ -41,7 +40,7 @@ async def newest(store: Store, wanted: Filter, limit: int, cursor: str | None = 
     """A page of those that match, the last changed first."""
     before, scope = check_cursor(cursor), Scope(wanted.tenant_id, wanted.user_id)
     if wanted == Filter(*scope) and (scope.tenant_id or not scope.user_id):
-        sites = _sites_for(store, scope.tenant_id)
+        sites = store._sites_in(scope)
         found = [one for site in sites for one in await site.backend.newest(scope, 0, before, limit + 1)]
     else:
         # No index has these, so all of the scope is read.
@@ -53,11 +52,6 @@ async def newest(store: Store, wanted: Filter, limit: int, cursor: str | None = 
 
 
 async def matching(store: Store, wanted: Filter) -> AsyncIterator[Found]:
-    for site in _sites_for(store, wanted.tenant_id):
-        async for found in site.backend.scan(Scope(wanted.tenant_id, wanted.user_id)):
-            if wanted.admits(parse_address(found.address)):
-                yield found
-
-
-def _sites_for(store: Store, tenant_id: str | None) -> list[Site]:
-    return [store._site(tenant_id)] if tenant_id else list(store._sites.values())
+    async for found in store._scan(Scope(wanted.tenant_id, wanted.user_id)):
+        if wanted.admits(parse_address(found.address)):
+            yield found
