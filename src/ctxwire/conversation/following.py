@@ -9,7 +9,7 @@ from ctxwire.assembly.timeline import History, Timeline
 from ctxwire.conversation import fields
 from ctxwire.conversation.cache import Memo, Seen, View
 from ctxwire.conversation.entries import to_datetime
-from ctxwire.conversation.history import hidden_edges, is_hidden, load_entries, open_view
+from ctxwire.conversation.history import hidden_edges, is_hidden, load_entries, open_view, rewinds_until
 from ctxwire.conversation.lifecycle import status_of
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import LARGE, run
@@ -69,7 +69,7 @@ async def read_present(
     counter = TokenCounter(model or (fields.value_of(page, SETTINGS) or {}).get("model"), encoding)
 
     if version is not None:
-        rewinds = "".join(f"{one}," for one in rewinds.split(",")[:-1] if int(one.partition("-")[2]) <= version)
+        rewinds = rewinds_until(rewinds, version)
     follower = next((one for one in view.followers if one.key == counter.key and one.rewinds == rewinds), None)
     if follower is None or version is not None:
         follower = Follower(Timeline(counter, site.extractor), counter.key, rewinds)

@@ -152,9 +152,20 @@ def _memory_of(value: Any) -> int:
     return sys.getsizeof(value) + sum([part.__sizeof__() if type(part) is str else _memory_of(part) for part in parts])
 
 
+def rewind_targets(rewinds: str) -> dict[int, int]:
+    """From a head's `rewinds`: the version that each went back to, by its own version."""
+    return {int(at): int(to) for to, at in (rewind.split("-") for rewind in rewinds.split(",")[:-1])}
+
+
+def rewinds_until(rewinds: str, version: int) -> str:
+    """A head's `rewinds` as they were at that version."""
+    return "".join(f"{to}-{at}," for at, to in rewind_targets(rewinds).items() if at <= version)
+
+
 def hidden_edges(rewinds: str) -> list[int]:
     """Disjoint ranges as one sorted list: first hidden version, first visible one, and so on."""
     edges: list[int] = []
+    # Not through rewind_targets(), since every read of a rewound conversation comes here.
     for rewind in rewinds.split(",")[:-1]:
         to, at = map(int, rewind.split("-"))
         del edges[bisect.bisect_left(edges, to + 1) :]

@@ -1,6 +1,5 @@
 """A conversation's log for people: entries of every kind, also those that a rewind hides."""
 
-import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ctxwire.conversation.entries import Entry, to_datetime
-from ctxwire.conversation.history import hidden_edges, is_hidden
+from ctxwire.conversation.history import hidden_edges, is_hidden, rewind_targets, rewinds_until
 from ctxwire.conversation.log import ENTRIES_PER_READ, Log
 from ctxwire.counting import as_text
 from ctxwire.model.fields import DOCUMENT, ENTITY, MARK, SETTINGS
@@ -105,11 +104,10 @@ class Rows:
         self.log, self.page = log, page
         self.latest = page.head["version"]
         self._hidden = hidden_edges(page.head["rewinds"])
-        self._rewinds = {int(at): int(to) for to, at in re.findall(r"(\d+)-(\d+)", page.head["rewinds"])}
+        self._rewind_targets = rewind_targets(page.head["rewinds"])
 
     def was_rewound(self, version: int, as_of: int) -> bool:
-        rewinds = "".join(f"{to}-{at}," for at, to in self._rewinds.items() if at <= as_of)
-        return is_hidden(version, hidden_edges(rewinds))
+        return is_hidden(version, hidden_edges(rewinds_until(self.page.head["rewinds"], as_of)))
 
     async def between(self, first: int, last: int, *, whole: bool = False) -> list[Row]:
         """Both included. Without `whole`, a long result has no text."""
@@ -157,7 +155,7 @@ class Rows:
         if entry["kind"] == "retention":
             entry["days"] = effects["retention"]
         elif entry["kind"] == "rewind":
-            entry["to"] = self._rewinds[record.version]
+            entry["to"] = self._rewind_targets[record.version]
         return Row(record.version, record.id, at, entry, is_rewound)
 
 
