@@ -39,6 +39,17 @@ async def test_a_prompt_is_rebuilt_byte_for_byte_by_another_process_whatever_cam
         assert await alice(other).replay("unknown") is None
 
 
+async def test_a_prompt_is_rebuilt_from_only_the_entries_that_it_names(redis_url, raw_redis):
+    async with Store.from_url(redis_url, timeout=30) as store:
+        await alice(store).append(user("My aunt breeds llamas."), *small_talk(500), user("Who breeds llamas?"))
+        prompt = await alice(store).assemble(budget=300)
+    async with Store.from_url(redis_url, timeout=30) as other:
+        sent = raw_redis.info()["total_net_output_bytes"]
+        assert await alice(other).replay() == prompt
+        assert raw_redis.info()["total_net_output_bytes"] - sent < 30_000
+    assert "My aunt" in text_in(prompt)
+
+
 async def test_the_same_version_can_be_assembled_under_another_policy_or_budget():
     async with temporary_store() as store:
         await busy(conversation := alice(store))

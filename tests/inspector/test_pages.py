@@ -127,8 +127,9 @@ async def test_a_comparison_warns_if_the_policy_had_other_settings(store, conver
     await conversation.append(*small_talk(40), user("Which number?"))
     for policy, warnings in (KeepRatio(), 0), (KeepRatio(0.01), 1):
         call = (await conversation.assemble(budget=600, policy=policy)).snapshot.id
-        page = await read(store, "/compare", **C1, call=call, policy="KeepRatio", budget=700)
-        assert len(texts(page, "warning")) == warnings
+        for budget in 700, "":
+            page = await read(store, "/compare", **C1, call=call, policy="KeepRatio", budget=budget)
+            assert len(texts(page, "warning")) == warnings
 
 
 @on_sqlite

@@ -16,7 +16,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
 from ctxwire.inspector import comparing
 from ctxwire.inspector.calls import Call, calls_on_record, fate_for
-from ctxwire.inspector.comparing import Difference, NotOnRecord
+from ctxwire.inspector.comparing import Difference, NotOnRecord, Replayer
 from ctxwire.inspector.finding import Filter, log_of
 from ctxwire.inspector.rows import Rows, message_text
 from ctxwire.inspector.visible import one_line
@@ -87,13 +87,15 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
             f"This is the last of {len(fitting)} such prompts. For another, pass --request with: {others}", err=True
         )
 
-    prompt = await comparing.assemble_again(log, fitting[-1])
+    replayer = await Replayer.of(log, fitting[-1])
+    prompt = await replayer.prompt()
     if fitting[-1].record["redacted"]:
         typer.echo("Personal data in its system prompt, query or documents was redacted for the record.", err=True)
     if asked.policy is None and asked.budget is None:
         return Replayed(prompt)
-    other = await comparing.assemble_again(log, fitting[-1], asked.policy, asked.budget)
-    if other.snapshot.policy == prompt.snapshot.policy and (doubt := await comparing.doubt_about(log, fitting[-1])):
+    other = await replayer.prompt(asked.policy, asked.budget)
+    again = other if asked.budget is None else None
+    if other.snapshot.policy == prompt.snapshot.policy and (doubt := await replayer.doubt(again)):
         typer.echo(one_line(doubt), err=True)
     return Replayed(prompt, True, other, tuple(await comparing.differences([prompt.snapshot, other.snapshot], rows)))
 

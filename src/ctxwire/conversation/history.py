@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from ctxwire.conversation.cache import Seen, View
@@ -23,6 +23,8 @@ T = TypeVar("T")
 _ATTEMPTS = 5
 # The bytes that a cached entry takes beside its JSON.
 _OVERHEAD = 700
+# Reading over a gap this wide costs less than another round trip.
+_GAP = 40
 
 
 def of_one_history(read: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
@@ -122,6 +124,15 @@ async def load_entries(log: Log, page: Page, view: View, versions: range) -> Non
             count = sum(1 for _ in itertools.takewhile(lambda later: later not in view.entries, ahead))
             more = await log.read_more(page, Read(version - 1, version + count, count))
             await _decode(log, page, view, more.entries, [])
+
+
+def spans_over(versions: Iterable[int]) -> list[range]:
+    """The ranges to read for these versions, oldest first."""
+    spans: list[range] = []
+    for version in sorted(versions):
+        first = spans.pop().start if spans and version - spans[-1][-1] <= _GAP else version
+        spans.append(range(first, version + 1))
+    return spans
 
 
 async def _decode(log: Log, page: Page, view: View, records: list[Record], hidden: list[int]) -> None:

@@ -1,5 +1,6 @@
 """Rebuilds a recorded prompt, or assembles its version again in another way."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ctxwire.assembly.past import Policy
@@ -8,7 +9,7 @@ from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
 from ctxwire.assembly.state import Moment
 from ctxwire.conversation import recording
 from ctxwire.conversation.following import read_present
-from ctxwire.conversation.history import load_entries, of_one_history, open_view
+from ctxwire.conversation.history import load_entries, of_one_history, open_view, spans_over
 from ctxwire.conversation.log import HistoryChanged, Log
 from ctxwire.conversation.prompting import compose
 from ctxwire.conversation.recording import Record, resolved
@@ -37,20 +38,31 @@ async def replay(
     await log.existing_head()
     known_as = ("id", "request_id", "version")
     found = [one for one in await records(log) if which is None or which in map(one["snapshot"].get, known_as)]
-    if not found:
+    if not found or (texts := await texts_of(log, found[-1])) is None:
         return None
-    recorded, snapshot = found[-1], recording.snapshot_in(found[-1])
-    if (texts := await texts_of(log, recorded)) is None:
-        return None
+    return await replay_record(log, found[-1], texts, policy, budget, encoding)
 
-    if (opened := await open_view(log)) is None:
+
+async def replay_record(
+    log: Log,
+    recorded: Record,
+    texts: dict[str, Any],
+    policy: str | Policy | Plan | None,
+    budget: int | Budget | None,
+    encoding: Encoding | None = None,
+) -> Prompt:
+    """With neither a policy nor a budget, the prompt as it was. May raise HistoryChanged."""
+    if (opened := await open_view(log, limit=0)) is None:
         raise HistoryChanged
     page, view = opened
-    await load_entries(log, page, view, range(1, min(snapshot.version, page.head["version"]) + 1))
+    snapshot, is_as_sent = recording.snapshot_in(recorded), policy is None and budget is None
+    if snapshot.version <= page.head["version"]:
+        for span in spans_over([snapshot.version, *(_versions_in(recorded) if is_as_sent else ())]):
+            await load_entries(log, page, view, span)
     if snapshot.version > page.head["version"] or view.entries[snapshot.version].id != recorded["tip"]:
         raise VersionConflict("The conversation was rolled back after this prompt, so its versions mean other entries.")
 
-    if policy is None and budget is None:
+    if is_as_sent:
 
         def stored(version: int) -> Message:
             message = view.entries[version].message
@@ -83,6 +95,15 @@ async def texts_of(log: Log, recorded: Record) -> dict[str, Any] | None:
     names = recording.texts_in(recorded)
     kept = await log.site.backend.kept(log.name, names) if names else {}
     return {name: unpack(text) for name, text in kept.items()} if len(kept) == len(names) else None
+
+
+def _versions_in(recorded: Record) -> Iterator[int]:
+    """Of the stored messages that the prompt sends or quotes."""
+    for slot in recorded["messages"]:
+        if isinstance(slot, list):
+            yield from range(slot[0], slot[1] + 1)
+        else:
+            yield from (piece for piece in slot.get("pieces", ()) if isinstance(piece, int))
 
 
 def _request(

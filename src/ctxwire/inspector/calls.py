@@ -70,11 +70,6 @@ class Call:
                 return Shortened(tokens, recording.resolved(text, texts))
         return None
 
-    async def query(self, log: Log) -> str | None:
-        """What steered recall, if that was not the newest user message."""
-        texts = await replaying.texts_of(log, self.record)
-        return None if texts is None else recording.resolved(self.record["request"]["query"], texts)
-
 
 async def calls_on_record(rows: Rows) -> list[Call]:
     """Oldest first. Those of a history that was rolled back are left out: their versions mean other entries."""

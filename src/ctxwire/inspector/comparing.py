@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 from ctxwire.assembly.past import Policy
 from ctxwire.assembly.plans import Plan
 from ctxwire.assembly.policies import KeepRatio, WeightedScore, Window
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
 from ctxwire.assembly.recall import Recall
-from ctxwire.conversation import replaying
+from ctxwire.conversation import recording, replaying
 from ctxwire.conversation.log import Log
 from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector.calls import Call, Fate, fate_of
@@ -44,31 +45,49 @@ def policy_named(log: Log, name: str) -> str | Policy | Plan:
     )
 
 
-async def assemble_again(log: Log, call: Call, policy: str | None = None, budget: int | None = None) -> Prompt:
-    """With neither a policy nor a budget, the prompt as it was. A budget that had a reserve keeps it."""
-    was = call.record["request"]["budget"]
-    changed = Budget(budget, was[1]) if budget is not None and isinstance(was, list) else budget
-    own = call.snapshot.policy
-    if policy is None and budget is not None and own not in policy_names(log):
-        raise InvalidInput(f"The prompt's policy, {own}, is its store's own. Name that with --store module:name.")
-    chosen = None if policy is None and budget is None else policy_named(log, policy or own)
-    if (prompt := await replaying.replay(log, call.snapshot.id, chosen, changed, None)) is None:
-        raise NotOnRecord("Newer prompts have just pushed this one off the record. Choose a later one.")
-    return prompt
+@dataclass(frozen=True, slots=True)
+class Replayer:
+    """A call with the texts that its record names, which are read once for any number of prompts."""
 
+    log: Log
+    call: Call
+    texts: dict[str, Any]
 
-async def doubt_about(log: Log, call: Call) -> str | None:
-    """A record has only its policy's name. If that gives another prompt here, a comparison would blame the budget."""
-    with suppress(BudgetTooSmall):
-        if (
-            call.record["redacted"]
-            or (await assemble_again(log, call, call.snapshot.policy)).hash == call.snapshot.hash
-        ):
-            return None
-    return (
-        f"Even with the same budget, {call.snapshot.policy} gives another prompt here than the one that was sent. "
-        "If its settings or compressors are your own, name the Store that has them, with --store module:name."
-    )
+    @classmethod
+    async def of(cls, log: Log, call: Call) -> Self:
+        if (texts := await replaying.texts_of(log, call.record)) is None:
+            raise NotOnRecord("Newer prompts have just pushed this one off the record. Choose a later one.")
+        return cls(log, call, texts)
+
+    @property
+    def query(self) -> str | None:
+        """What steered recall, if that was not the newest user message."""
+        query: str | None = recording.resolved(self.call.record["request"]["query"], self.texts)
+        return query
+
+    async def prompt(self, policy: str | None = None, budget: int | None = None) -> Prompt:
+        """With neither a policy nor a budget, as it was sent. A budget that had a reserve keeps it."""
+        log, record, own = self.log, self.call.record, self.call.snapshot.policy
+        was = record["request"]["budget"]
+        changed = Budget(budget, was[1]) if budget is not None and isinstance(was, list) else budget
+        if policy is None and budget is not None and own not in policy_names(log):
+            raise InvalidInput(f"The prompt's policy, {own}, is its store's own. Name that with --store module:name.")
+        chosen = None if policy is None and budget is None else policy_named(log, policy or own)
+        return await replaying.replay_record(log, record, self.texts, chosen, changed)
+
+    async def doubt(self, again: Prompt | None) -> str | None:
+        """A record has only its policy's name. If that gives another prompt here, a comparison would blame the budget.
+
+        `again` is the prompt under the recorded policy and budget, if the caller has it already.
+        """
+        sent = self.call.snapshot
+        with suppress(BudgetTooSmall):
+            if self.call.record["redacted"] or (again or await self.prompt(sent.policy)).hash == sent.hash:
+                return None
+        return (
+            f"Even with the same budget, {sent.policy} gives another prompt here than the one that was sent. "
+            "If its settings or compressors are your own, name the Store that has them, with --store module:name."
+        )
 
 
 async def differences(snapshots: Sequence[Snapshot], rows: Rows) -> list[Difference]:

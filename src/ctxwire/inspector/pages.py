@@ -13,7 +13,7 @@ from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector import charts, comparing, finding
 from ctxwire.inspector.arms import arms_of
 from ctxwire.inspector.calls import Call, calls_on_record, fate_of, runs_of, with_calls
-from ctxwire.inspector.comparing import NotOnRecord
+from ctxwire.inspector.comparing import NotOnRecord, Replayer
 from ctxwire.inspector.rendering import ADDRESS_PARAMETERS, link, render
 from ctxwire.inspector.rows import Row, Rows
 from ctxwire.model.identity import DEFAULT_TENANT, Address
@@ -85,15 +85,15 @@ async def timeline(request: Request) -> Response:
 async def call(request: Request) -> Response:
     opened = await Opened.of(request)
     chosen, rows = opened.call(), opened.rows
-    runs = await runs_of(chosen.snapshot, rows)
+    runs, replayer = await runs_of(chosen.snapshot, rows), await Replayer.of(rows.log, chosen)
     values = {
         "call": chosen,
         "runs": runs,
         "question": next(
             (row for run in runs if run.fate.reason == "turn" for row in run.head if row.label == "user"), None
         ),
-        "prompt": await comparing.assemble_again(rows.log, chosen),
-        "query": await chosen.query(rows.log),
+        "prompt": await replayer.prompt(),
+        "query": replayer.query,
         "answer": await _answer_to(chosen, opened),
     }
     return opened.render("call.html", values)
@@ -105,12 +105,14 @@ async def compare(request: Request) -> Response:
     rivals = [name for name in log.site.plans if name not in (chosen.snapshot.policy, "default")]
     usual = rivals or ["Recall" if chosen.snapshot.policy == "Window" else "Window"]
     names = list(dict.fromkeys(request.query_params.getlist("policy") or usual))[:_POLICIES_COMPARED]
-    sides, refusals = [chosen.snapshot], {}
+    replayer, prompts, refusals = await Replayer.of(log, chosen), {}, {}
     for name in names:
         try:
-            sides.append((await comparing.assemble_again(log, chosen, name, budget)).snapshot)
+            prompts[name] = await replayer.prompt(name, budget)
         except BudgetTooSmall as error:
             refusals[name] = str(error)
+    sides = [chosen.snapshot, *(prompt.snapshot for prompt in prompts.values())]
+    again = prompts.get(chosen.snapshot.policy) if budget is None else None
     values = {
         "call": chosen,
         "choices": comparing.policy_names(log),
@@ -118,7 +120,7 @@ async def compare(request: Request) -> Response:
         "budget": budget,
         "sides": sides,
         "refusals": refusals,
-        "doubt": await comparing.doubt_about(log, chosen) if chosen.snapshot.policy in names else None,
+        "doubt": await replayer.doubt(again) if chosen.snapshot.policy in names else None,
         "differences": await comparing.differences(sides, opened.rows),
     }
     return opened.render("compare.html", values)

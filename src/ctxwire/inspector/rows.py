@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ctxwire.conversation.entries import Entry, to_datetime
-from ctxwire.conversation.history import hidden_edges, is_hidden, rewind_targets, rewinds_until
+from ctxwire.conversation.history import hidden_edges, is_hidden, rewind_targets, rewinds_until, spans_over
 from ctxwire.conversation.log import ENTRIES_PER_READ, Log
 from ctxwire.counting import as_text
 from ctxwire.model.fields import DOCUMENT, ENTITY, MARK, SETTINGS
@@ -20,8 +20,6 @@ from ctxwire.storage.records import FOREVER, Record
 
 # A longer result is fetched only to be shown or searched whole.
 _PREVIEWED_TOKENS = 1000
-# Reading over a gap this wide costs less than another round trip.
-_GAP = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,13 +123,9 @@ class Rows:
             yield rows
 
     async def at(self, versions: Iterable[int]) -> dict[int, Row]:
-        spans: list[list[int]] = []
-        for version in sorted(wanted := set(versions)):
-            if spans and version - spans[-1][1] <= _GAP:
-                spans[-1][1] = version
-            else:
-                spans.append([version, version])
-        return {row.version: row for span in spans for row in await self.between(*span) if row.version in wanted}
+        wanted = set(versions)
+        rows = [row for span in spans_over(wanted) for row in await self.between(span[0], span[-1])]
+        return {row.version: row for row in rows if row.version in wanted}
 
     async def last(self, count: int, before: int, containing: str = "") -> list[Row]:
         """The newest before a version, oldest first."""
