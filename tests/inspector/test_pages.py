@@ -8,7 +8,7 @@ from lxml import html
 from ctxwire import Document, InvalidConfig, KeepRatio, Plan, Store, Window, use_token
 from ctxwire.inspector.app import create_inspector
 from tests.inspector.support import FORGOTTEN, HOSTILE, KEY, strange_answer
-from tests.support.chat import alice, answered, assistant, calling, fill, orders, results_in, small_talk, user
+from tests.support.chat import alice, answered, assistant, calling, fill, orders, result, results_in, small_talk, user
 
 C1 = {"user": "alice", "id": "c1"}
 on_sqlite = pytest.mark.parametrize("urls", ["sqlite"], indirect=True)
@@ -49,6 +49,26 @@ async def test_the_timeline_names_each_writer_and_places_the_call(store, open_st
     assert [who.split()[0] for who in texts(found, "who")] == ["user", "assistant", "tool", "Model"]
 
 
+@on_sqlite
+async def test_the_chart_has_a_column_for_each_turn_stacked_by_speaker(store, conversation):
+    await conversation.append(user("Where is my order?"), calling("c"), result("c", "Sent."), assistant("On its way."))
+    await conversation.set_state("step", "tracking")
+    await conversation.append(user("Thanks."), assistant("Any time."))
+    page = await read(store, "/conversation", **C1)
+    counts = page.xpath("//div[@class='facts']/span/text()")
+    asked, call, found, answer, thanks, reply = (int(count.split()[0]) for count in counts)
+    turns = {
+        "#v1": {"user": asked, "assistant": call + answer, "tool": found},
+        "#v6": {"user": thanks, "assistant": reply},
+    }
+    tallest = sum(turns["#v1"].values())
+    columns = page.xpath("//section[contains(h2, 'Tokens per turn')]//a")
+    assert [column.get("href") for column in columns] == list(turns)
+    for column, turn in zip(columns, turns.values(), strict=True):
+        heights = {rect.get("class"): float(rect.get("height")[:-1]) for rect in column.xpath(".//rect[@y]")}
+        assert heights == pytest.approx({name: 100 * tokens / tallest for name, tokens in turn.items()}, abs=0.01)
+
+
 async def test_a_call_shows_its_budget_and_accounts_for_every_message(store, open_store, keyring):
     snapshot = (await strange_answer(open_store, keyring)).snapshot
     page = await read(store, "/call", **C1, call=snapshot.id)
@@ -66,16 +86,16 @@ async def test_a_call_shows_its_budget_and_accounts_for_every_message(store, ope
 
 async def test_a_result_stands_beside_what_each_call_made_of_it(store, conversation):
     await conversation.append(user("Where is order A00305?"))
-    result = await answered(conversation, orders())
+    stored = await answered(conversation, orders())
     sent = await conversation.assemble(budget=400)
     await conversation.append(*small_talk(40), user("And the total of A00123?"))
     recalled = await conversation.assemble(budget=900, policy=Plan(summarise_at=None, summarise_after_messages=None))
 
     async def sides(**query):
-        page = await read(store, "/entry", **C1, version=result.version, **query)
+        page = await read(store, "/entry", **C1, version=stored.version, **query)
         return [page.get_element_by_id(name).find("pre").text for name in ("original", "compressed")]
 
-    assert await sides(call=sent.snapshot.id) == [result.content, results_in(sent)[0]]
+    assert await sides(call=sent.snapshot.id) == [stored.content, results_in(sent)[0]]
     _, latest = await sides()
     assert "A00123" in latest
     assert any(latest in (message["content"] or "") for message in recalled.messages)
