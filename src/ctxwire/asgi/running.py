@@ -57,7 +57,8 @@ def run_server(
             host, port, *_ = listener.getsockname()
             # uvicorn shares only a socket of its own among workers.
             listener.close()
-            return uvicorn.run(app, host=host, port=port, workers=workers, factory=True, **options)
+            uvicorn.run(app, host=host, port=port, workers=workers, factory=True, **options)
+            return
         server = uvicorn.Server(uvicorn.Config(app, **options))
         with suppress(KeyboardInterrupt):
             server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TICK - 1))])

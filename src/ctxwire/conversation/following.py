@@ -9,10 +9,11 @@ from ctxwire.assembly.timeline import History, Timeline
 from ctxwire.conversation import fields
 from ctxwire.conversation.cache import Memo, Seen, View
 from ctxwire.conversation.entries import to_datetime
-from ctxwire.conversation.history import hidden_edges, is_hidden, load_entries, open_view, rewinds_until
+from ctxwire.conversation.history import load_entries, open_view
 from ctxwire.conversation.lifecycle import status_of
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import LARGE, run
+from ctxwire.conversation.rewinds import hidden_edges, is_hidden, rewinds_until
 from ctxwire.counting import Encoding, TokenCounter
 from ctxwire.errors import VersionConflict
 from ctxwire.model.fields import SETTINGS

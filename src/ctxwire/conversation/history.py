@@ -1,6 +1,5 @@
 """Reads a conversation's messages, from the cache as far as the store vouches for it."""
 
-import bisect
 import functools
 import itertools
 import sys
@@ -10,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from ctxwire.conversation.cache import Seen, View
 from ctxwire.conversation.entries import Entry, to_message
 from ctxwire.conversation.log import ENTRIES_PER_READ, HistoryChanged, Log
+from ctxwire.conversation.rewinds import hidden_edges, is_hidden
 from ctxwire.errors import StoreUnavailable
 from ctxwire.model.messages import Message
 from ctxwire.storage.backend import Page, Read
@@ -161,28 +161,3 @@ def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Seen:
 def _memory_of(value: Any) -> int:
     parts = value.values() if type(value) is dict else value if type(value) is list else ()
     return sys.getsizeof(value) + sum([part.__sizeof__() if type(part) is str else _memory_of(part) for part in parts])
-
-
-def rewind_targets(rewinds: str) -> dict[int, int]:
-    """From a head's `rewinds`: the version that each went back to, by its own version."""
-    return {int(at): int(to) for to, at in (rewind.split("-") for rewind in rewinds.split(",")[:-1])}
-
-
-def rewinds_until(rewinds: str, version: int) -> str:
-    """A head's `rewinds` as they were at that version."""
-    return "".join(f"{to}-{at}," for at, to in rewind_targets(rewinds).items() if at <= version)
-
-
-def hidden_edges(rewinds: str) -> list[int]:
-    """Disjoint ranges as one sorted list: first hidden version, first visible one, and so on."""
-    edges: list[int] = []
-    # Not through rewind_targets(), since every read of a rewound conversation comes here.
-    for rewind in rewinds.split(",")[:-1]:
-        to, at = map(int, rewind.split("-"))
-        del edges[bisect.bisect_left(edges, to + 1) :]
-        edges += [at] if len(edges) % 2 else [to + 1, at]
-    return edges
-
-
-def is_hidden(version: int, edges: list[int]) -> bool:
-    return bisect.bisect_right(edges, version) % 2 == 1

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ctxwire.conversation.history import hidden_edges, is_hidden, load_entries, of_one_history, open_view
+from ctxwire.conversation.history import load_entries, of_one_history, open_view
 from ctxwire.conversation.log import ENTRIES_PER_READ, Log
 from ctxwire.conversation.offloading import is_large, run
+from ctxwire.conversation.rewinds import hidden_edges, is_hidden
 from ctxwire.model.messages import ChatMessage, check_message
 from ctxwire.model.values import copy_json, from_json, to_json
 

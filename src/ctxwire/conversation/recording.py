@@ -148,6 +148,15 @@ def texts_in(recorded: Record) -> list[str]:
     return sorted({value[0] for value in values if isinstance(value, list)})
 
 
+def versions_in(recorded: Record) -> Iterator[int]:
+    """Of the stored messages that the prompt sends or quotes."""
+    for slot in recorded["messages"]:
+        if isinstance(slot, list):
+            yield from range(slot[0], slot[1] + 1)
+        else:
+            yield from (piece for piece in slot.get("pieces", ()) if isinstance(piece, int))
+
+
 def resolved(value: Any, texts: Mapping[str, Any]) -> Any:
     return copy_json(texts[value[0]]) if isinstance(value, list) else value
 

@@ -1,6 +1,5 @@
 """Rebuilds a recorded prompt, or assembles its version again in another way."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from ctxwire.assembly.past import Policy
@@ -57,7 +56,7 @@ async def replay_record(
     page, view = opened
     snapshot, is_as_sent = recording.snapshot_in(recorded), policy is None and budget is None
     if snapshot.version <= page.head["version"]:
-        for span in spans_over([snapshot.version, *(_versions_in(recorded) if is_as_sent else ())]):
+        for span in spans_over([snapshot.version, *(recording.versions_in(recorded) if is_as_sent else ())]):
             await load_entries(log, page, view, span)
     if snapshot.version > page.head["version"] or view.entries[snapshot.version].id != recorded["tip"]:
         raise VersionConflict("The conversation was rolled back after this prompt, so its versions mean other entries.")
@@ -95,15 +94,6 @@ async def texts_of(log: Log, recorded: Record) -> dict[str, Any] | None:
     names = recording.texts_in(recorded)
     kept = await log.site.backend.kept(log.name, names) if names else {}
     return {name: unpack(text) for name, text in kept.items()} if len(kept) == len(names) else None
-
-
-def _versions_in(recorded: Record) -> Iterator[int]:
-    """Of the stored messages that the prompt sends or quotes."""
-    for slot in recorded["messages"]:
-        if isinstance(slot, list):
-            yield from range(slot[0], slot[1] + 1)
-        else:
-            yield from (piece for piece in slot.get("pieces", ()) if isinstance(piece, int))
 
 
 def _request(

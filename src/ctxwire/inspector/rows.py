@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ctxwire.conversation.entries import Entry, to_datetime
-from ctxwire.conversation.history import hidden_edges, is_hidden, rewind_targets, rewinds_until, spans_over
+from ctxwire.conversation.history import spans_over
 from ctxwire.conversation.log import ENTRIES_PER_READ, Log
+from ctxwire.conversation.rewinds import hidden_edges, is_hidden, rewind_targets, rewinds_until
 from ctxwire.counting import as_text
 from ctxwire.model.fields import DOCUMENT, ENTITY, MARK, SETTINGS
 from ctxwire.model.messages import RESULT_ROLES, ChatMessage, text_of
