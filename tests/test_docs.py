@@ -1,3 +1,4 @@
+import asyncio
 import re
 from pathlib import Path
 
@@ -26,10 +27,11 @@ def run(program):
 
 
 def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secret, redis_url):
-    prompts = []
+    prompts, meanwhile = [], []
 
     async def complete(request):
         prompts.append((await request.json())["messages"])
+        meanwhile.append((await asyncio.to_thread(httpx.post, f"{url}/chat?text=more", headers=headers)).status_code)
         return JSONResponse({"choices": [{"message": assistant("Hi")}]}, headers={"connection": "close"})
 
     edge, chat = programs("README.md")
@@ -46,7 +48,7 @@ def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secre
             headers = {"authorization": "Bearer alices-key", "x-conversation-id": "any-id"}
             with serve(gateway["app"]) as url:
                 answers = [httpx.post(f"{url}/chat?text={text}", headers=headers).json() for text in ("one", "two")]
-    assert answers == ["Hi", "Hi"]
+    assert (answers, meanwhile) == (["Hi", "Hi"], [409, 409])
     assert prompts[1] == [{"role": "system", "content": "Be brief."}, user("one"), assistant("Hi"), user("two")]
 
 
