@@ -53,6 +53,15 @@ async def test_one_pass_applies_a_rule_from_the_working_folder(store, clock, tmp
         assert f"Deleted {deleted}" in (await ctxwire("archive", "--once", "--retention", rule)).output
 
 
+@pytest.mark.parametrize("command", ["export --user bob", "erase --user bob --all"])
+async def test_a_user_of_another_tenant_is_not_passed_over_in_silence(store, command):
+    await store.conversation("c1", user_id="bob", tenant_id="acme").append(user("a"))
+    await store.flush()
+    assert "of the tenant 'default'. --tenant" in (await ctxwire(*command.split())).output
+    found = (await ctxwire(*command.split(), "--tenant", "acme")).output
+    assert ("1 conversation" in found, "--tenant" in found) == (True, False)
+
+
 async def test_export_erase_and_import(store, conversation, tmp_path):
     for name in "c1", "c2", "c3":
         await fill(alice(store, name))

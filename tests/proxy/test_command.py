@@ -2,7 +2,9 @@ import subprocess
 
 import openai
 import pytest
+from typer.testing import CliRunner
 
+from ctxwire.cli import app
 from tests.proxy.support import gateway_command, running
 from tests.proxy.test_config import KEY, MODEL
 from tests.support.chat import user
@@ -37,3 +39,12 @@ def test_a_wrong_config_is_one_line(tmp_path):
     done = subprocess.run([*gateway_command(path), "--check"], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert done.stderr.startswith(f"ctxwire: {path}: Several workers cannot share a store in memory.")
+
+
+@pytest.mark.parametrize(("line", "is_ignored"), [("", True), ('archive_env = "CTXWIRE_ARCHIVE"', False)])
+def test_an_archive_that_the_config_does_not_name_is_pointed_out(tmp_path, monkeypatch, sqlite_url, line, is_ignored):
+    monkeypatch.setenv("CTXWIRE_ARCHIVE", sqlite_url)
+    monkeypatch.setenv("ALICE_KEY", "alice-key")
+    (path := tmp_path / "gateway.toml").write_text(f'[store]\nurl = "redis://127.0.0.1:1"\n{line}\n{KEY}{MODEL}')
+    done = CliRunner().invoke(app, ["gateway", "--config", str(path), "--check"], catch_exceptions=False)
+    assert ("is valid" in done.output, "CTXWIRE_ARCHIVE is ignored" in done.output) == (True, is_ignored)

@@ -4,6 +4,7 @@ import os
 import secrets
 import sys
 from enum import StrEnum
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,19 @@ app = typer.Typer(
 class Algorithm(StrEnum):
     HS256 = "hs256"
     ED25519 = "ed25519"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"ctxwire {metadata.version('ctxwire')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()

@@ -63,7 +63,7 @@ async def refuse_unused(url: str, archive: str | None) -> None:
         database = open_database(named, timeout=4)
         try:
             if not await database.has_tables():
-                raise InvalidConfig(f"{database.title} has no ctxwire tables. Check its URL.")
+                raise InvalidConfig(f"{database.title} has no ctxwire tables. Its URL is wrong, or it is still unused.")
         finally:
             await database.close()
 

@@ -72,7 +72,7 @@ def erase(
 ) -> None:
     """Remove a conversation, or all that a user has, from every tier. This cannot be undone."""
     if everything == (conversation is not None) or (everything and (app, scenario) != (None, None)):
-        raise InvalidInput("Pass either --conversation ID, with its --app and --scenario, or --all.")
+        raise InvalidInput("Pass either --conversation ID, with any --app and --scenario that it has, or --all.")
 
     async def work(opened: Store) -> int:
         await refuse_unused(store, archive)
@@ -81,8 +81,11 @@ def erase(
         one = opened.conversation(conversation, user_id=user, tenant_id=tenant, app_id=app, scenario_id=scenario)
         return await one.erase()
 
-    erased = _conversations(with_store(store, archive, work, replicas=replicas))
-    typer.echo(f"Erased {erased} from the store{' and the archive.' if archive else '. No archive was named.'}")
+    count = with_store(store, archive, work, replicas=replicas)
+    tiers = "the store and the archive." if archive else "the store. No archive was named."
+    typer.echo(f"Erased {_conversations(count)} from {tiers}")
+    if not count:
+        _say_where_it_looked(user, tenant)
 
 
 @commands.command()
@@ -90,7 +93,7 @@ def export(
     store: StoreUrl,
     archive: ArchiveUrl = None,
     *,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's, in one tenant.")] = None,
     tenant: Annotated[str | None, typer.Option(metavar="ID", help="Only this tenant's.")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only those with this id.")] = None,
 ) -> None:
@@ -107,7 +110,10 @@ def export(
         sys.stdout.buffer.flush()
         return count
 
-    typer.echo(f"Exported {_conversations(with_store(store, archive, work))}.", err=True)
+    exported = with_store(store, archive, work)
+    typer.echo(f"Exported {_conversations(exported)}.", err=True)
+    if user and not exported:
+        _say_where_it_looked(user, tenant or DEFAULT_TENANT)
 
 
 @commands.command("import")
@@ -151,6 +157,11 @@ def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = 
         typer.echo(f"  {typer.style(level.ljust(8), fg=colour)} {text}")
     if any(finding.level == "problem" for finding in findings):
         raise typer.Exit(1)
+
+
+def _say_where_it_looked(user: str, tenant: str) -> None:
+    """One id in two tenants is two users, so neither command looks further, as `show` does."""
+    typer.echo(f"Nothing matched for the user {user!r} of the tenant {tenant!r}. --tenant names another.", err=True)
 
 
 def _read_rule(text: str | None) -> object:

@@ -66,7 +66,7 @@ class Lease:
         while not await self.ask("take_over" if take_over else "acquire", self.turn):
             if (left := deadline - time.monotonic()) <= 0:
                 metrics.TURNS.count("busy")
-                raise ConversationBusy("Another turn of this conversation is under way.")
+                raise ConversationBusy("Another turn of this conversation is under way. Try again when it has ended.")
             await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
             pause = min(pause * 2, _LONGEST_POLL)
         metrics.TURNS.count("taken")

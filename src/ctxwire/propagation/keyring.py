@@ -143,7 +143,9 @@ class Keyring:
             raise InvalidToken(f"The context signature's header must have typ {JWS_TYPE} and no crit.")
         key_id = header.get("kid")
         if not isinstance(key_id, str) or key_id not in self._keys:
-            raise InvalidToken("The context token was signed with a key that is not in this keyring.")
+            raise InvalidToken(
+                "The context token's key is not in this keyring. Compare CTXWIRE_KEYS with the gateway's."
+            )
         key = self._keys[key_id]
         if header.get("alg") != key.algorithm:
             raise InvalidToken("The context signature names another algorithm than its key has.")

@@ -23,7 +23,10 @@ Advice = tuple[Level, str]
 _SETTINGS = ("appendfsync", "min-replicas-*", "cluster-node-timeout", "cluster-require-full-coverage")
 _OVERDUE = 60_000
 _TIMEOUT = 4
-_NO_TABLES: Advice = "warning", "It has no ctxwire tables. First use makes them, as does `ctxwire archive --once`."
+_NO_TABLES: Advice = (
+    "warning",
+    "It has no ctxwire tables. First use makes them, as `ctxwire archive --once` does for an archive.",
+)
 
 
 class Finding(NamedTuple):
