@@ -191,3 +191,10 @@ def test_hints_choose_fields_and_records_and_add_a_summary():
     for added in (nearest, ",extra8\n", "summary by a model: Sales of two years."):
         assert added in hinted
         assert added not in plain
+
+
+def test_an_id_that_repeats_its_records_key_is_not_a_column_too():
+    text = short(JSON_SHAPES["keyed"], budget=1500)
+    rows = re.findall(r"^S\d{5},.*", text, re.MULTILINE)
+    assert rows
+    assert [row for row in rows if row.count(row[:6]) > 1] == []
