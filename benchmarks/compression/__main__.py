@@ -96,7 +96,10 @@ def growth(o200k: Encoding) -> None:
     for name, kind in KINDS.items():
         texts = [kind.payload(size * MEGABYTE) for size in (1, 10)]
         calls = [partial(compress, text, budget=2000, query=kind.query) for text in texts]
-        small, large, *counting = _seconds(*calls, *(partial(o200k.encode_ordinary, text) for text in texts))
+        # Ten small ones in a row, or the best round would be the one that a full collection happened to miss.
+        ten_small = partial(_repeatedly, calls[0], 10)
+        ten, large, *counting = _seconds(ten_small, calls[1], *(partial(o200k.encode_ordinary, text) for text in texts))
+        small = ten / 10
         least, most = map(_peak, calls)
         ratios += [small / counting[0], large / counting[1]]
         growths += [large / small, most / least]
@@ -129,6 +132,12 @@ def _seconds(*calls: Callable[[], object]) -> list[float]:
         call()
         times[call].append(process_time() - start)
     return [min(times[call]) for call in calls]
+
+
+def _repeatedly(call: Callable[[], object], times: int) -> None:
+    for _ in range(times):
+        re.purge()
+        call()
 
 
 def _peak(call: Callable[[], object]) -> int:
