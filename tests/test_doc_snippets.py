@@ -67,13 +67,15 @@ def libraries(program):
         from ctxwire.integrations import grpc as ours
 
         names |= {name: getattr(ours, name) for name in ours.__all__} | {"grpc": grpc, "pool": ThreadPoolExecutor()}
-    if "Runner" in program:
+    if "Runner.run" in program:
         from agents import Agent, Runner
         from agents.testing import ScriptedModel, assistant_message
+
+        names |= {"Runner": Runner, "agent": Agent("docs", model=ScriptedModel([[assistant_message("Hi")]]))}
+    if "RunnableWithMessageHistory" in program:
         from langchain_core.language_models import FakeListChatModel
         from langchain_core.runnables.history import RunnableWithMessageHistory
 
-        names |= {"Runner": Runner, "agent": Agent("docs", model=ScriptedModel([[assistant_message("Hi")]]))}
         names |= {
             "RunnableWithMessageHistory": RunnableWithMessageHistory,
             "model": FakeListChatModel(responses=["Hi"]),
