@@ -117,8 +117,9 @@ def of_function(name, function, owner=None):
 
 
 def commands():
-    for name, command in sorted(typer.main.get_command(cli.app).commands.items()):
-        yield f"ctxwire {name}"
+    root = typer.main.get_command(cli.app)
+    for name, command in [("", root), *sorted(root.commands.items())]:
+        yield f"ctxwire {name}".rstrip()
         for one in command.params:
             spelled = " ".join([*one.opts, *one.secondary_opts])
             default = one.default.value if isinstance(one.default, enum.Enum) else one.default
