@@ -83,7 +83,8 @@ class Keyring:
             )
         check_conversation_id(conversation_id)
         check_number("ttl", ttl, least=1)
-        now = int(time.time())
+        # To the microsecond, so that an erasure can tell the tokens before it from those after it.
+        now = round(time.time(), 6)
         claims = {
             "conversationId": conversation_id,
             "userId": user_id,
