@@ -127,9 +127,14 @@ def urls(request):
 
 
 @pytest.fixture
-def open_store(urls, clock):
+def ttl():
+    """Tests of expiry set this, with `expiring`."""
+
+
+@pytest.fixture
+def open_store(urls, clock, ttl):
     """Opens the same store again, as another process would."""
-    return partial(Store.from_url, **urls, clock=clock, timeout=15)
+    return partial(Store.from_url, **urls, clock=clock, ttl=ttl, timeout=15)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from benchmarks.faults.workload import LONG, MARK, USER
 from ctxwire.model.identity import DEFAULT_TENANT, Address
 from ctxwire.storage.naming import conversation_name
 from ctxwire.storage.redis.keys import bucket_of
+from tests.support.keys import evict_keys
 
 
 def drop_replies(rig, chance):
@@ -36,6 +37,22 @@ def restart_redis(rig, chance):
     primary = _busy_primary(rig, chance)
     primary.kill()
     primary.start()
+
+
+def evict_expiring(rig, chance):
+    _evict(rig, chance, "volatile-lru")
+
+
+def evict_any(rig, chance):
+    _evict(rig, chance, "allkeys-random")
+
+
+def _evict(rig, chance, policy):
+    # Several times, so that some keys go while their conversation is being restored.
+    for primary in rig.primaries() * 3:
+        primary.call("CONFIG", "SET", "maxmemory-policy", policy)
+        rig.evicted += evict_keys(primary, chance.randint(5, 200))
+        time.sleep(chance.uniform(0, 0.1))
 
 
 def fail_over(rig, chance):

@@ -12,7 +12,7 @@ WRITES_PER_ROUND = 20_000
 @dataclass(frozen=True)
 class Plan:
     topology: str = "single"
-    mode: str = "write-behind"
+    mode: str = "write-through"
     appendfsync: str = "everysec"
     writes: int = 2000
     seed: int = 1
@@ -32,11 +32,10 @@ class Plan:
     def store_options(self, archive):
         if not self.archived:
             return {}
-        return {
-            "archive": archive,
-            "replicas": int(self.mode == "replicas"),
-            "write_through": self.mode == "write-through",
-        }
+        if self.mode == "write-through":
+            # It is the default.
+            return {"archive": archive}
+        return {"archive": archive, "write_through": False, "replicas": int(self.mode == "replicas")}
 
     def faults(self):
         applies = {
@@ -44,6 +43,9 @@ class Plan:
             "kill_writer": True,
             "flush_scripts": True,
             "restart_redis": True,
+            "evict_expiring": self.archived,
+            # In any other mode Redis has writes that the archive lacks, which this policy would take too.
+            "evict_any": self.mode == "write-through",
             "fail_over": self.topology != "single",
             "move_slot": self.topology == "cluster",
             "kill_archiver": self.archived,
@@ -68,6 +70,8 @@ class Plan:
             # Replicas are no help: they copy a primary that comes back with less.
             lossy |= restarts
         if self.topology != "single" and self.mode != "replicas":
-            # A slow restart becomes a failover.
-            lossy |= {"fail_over", *restarts}
+            # A slow restart becomes a failover, just when the primary has no replica to wait for.
+            lossy |= restarts
+        if self.topology != "single" and self.mode == "write-behind":
+            lossy.add("fail_over")
         return lossy

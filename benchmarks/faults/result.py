@@ -17,6 +17,7 @@ class Result:
     # As read from the archive alone, if there is one.
     archived: dict[str, list[str]] | None = None
     dropped_replies: int = 0
+    evicted_keys: int = 0
     seconds: float = 0
 
     @cached_property
@@ -53,7 +54,13 @@ class Result:
         rows = {
             "run": " ".join(f"--{name} {value}" for name, value in asdict(self.plan).items()),
             "faults": _listed(self.faults),
-            "effects": _listed({"replies dropped": self.dropped_replies, "StoreUnavailable": kinds["unavailable"]}),
+            "effects": _listed(
+                {
+                    "replies dropped": self.dropped_replies,
+                    "keys evicted": self.evicted_keys,
+                    "StoreUnavailable": kinds["unavailable"],
+                }
+            ),
             "writes": f"{_listed(writes)}, in {self.seconds:.0f} s",
             "stored": _listed(stored),
             "checker": _listed({kind: len(names) for kind, names in asdict(self.findings).items()}),

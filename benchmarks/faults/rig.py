@@ -17,6 +17,7 @@ class Rig(Deployment):
     def __init__(self, folder, plan):
         super().__init__(Path(folder).resolve())
         self.plan = plan
+        self.evicted = 0
 
     def deploy(self):
         enter = self.stack.enter_context

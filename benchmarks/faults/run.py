@@ -27,7 +27,8 @@ def run(plan, folder):
         _wait_for_writes(rig, plan.writes)
         rig.stop_processes()
         histories, archived = asyncio.run(_read_back(rig))
-        return Result(plan, rig.journal.events(), histories, archived, rig.proxies.dropped, time.monotonic() - began)
+        seconds = time.monotonic() - began
+        return Result(plan, rig.journal.events(), histories, archived, rig.proxies.dropped, rig.evicted, seconds)
 
 
 def _wait_for_writes(rig, due):

@@ -7,10 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import report
-from benchmarks.store import append, memory, read, tasks, writers
+from benchmarks.store import append, durability, memory, read, tasks, writers
 from tests.support.deployments import Postgres, RedisServer
 
-SCENARIOS = ("append", "read", "writers", "tasks", "memory")
+SCENARIOS = ("append", "read", "writers", "tasks", "durability", "memory")
+# PostgreSQL's own pause before each flush stands in for a slower disk, such as one on a cloud's network.
+DISKS = {"this machine's disk": 0, "a disk that takes 1 ms longer to flush": 1000}
 
 
 def main():
@@ -29,15 +31,19 @@ def _run(scenario, url, options):
     match scenario:
         case "append":
             asyncio.run(append.run(url, many))
-            if options.archive:
-                with TemporaryDirectory() as folder, Postgres(folder) as postgres:
-                    asyncio.run(append.run_with_archive(url, postgres.new_database(), many))
         case "read":
             asyncio.run(read.run(url, many))
         case "writers":
             asyncio.run(writers.run(url, few))
         case "tasks":
             asyncio.run(tasks.run(url, few))
+        case "durability" if options.archive:
+            for disk, delay in DISKS.items():
+                settings = "-c", "fsync=on", "-c", f"commit_delay={delay}", "-c", "commit_siblings=0"
+                with TemporaryDirectory() as folder, Postgres(folder, *settings) as postgres:
+                    asyncio.run(durability.run(url, postgres, few, f"With an archive on {disk}"))
+        case "durability":
+            print("\nDurability is skipped: it needs --archive.")
         case "memory" if options.data:
             asyncio.run(memory.run(url, options.data))
         case "memory":
@@ -51,7 +57,7 @@ def _driver():
 def _options():
     parser = argparse.ArgumentParser(prog="scripts/benchmark store")
     parser.add_argument("--only", choices=SCENARIOS, action="append", help="run this scenario; may be repeated")
-    parser.add_argument("--archive", action="store_true", help="also append with the PostgreSQL archive on")
+    parser.add_argument("--archive", action="store_true", help="also measure durability, which needs PostgreSQL")
     parser.add_argument("--data", type=Path, help="a folder with trajectories.jsonl and payloads/, for memory")
     parser.add_argument("--quick", action="store_true", help="too few rounds to trust, to see that it works")
     options = parser.parse_args()

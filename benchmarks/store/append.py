@@ -4,7 +4,7 @@ from benchmarks import report
 from benchmarks.store.bare import BareList, BareScript
 from benchmarks.store.contestant import entered
 from benchmarks.store.lengths import Sample, measure, show
-from benchmarks.store.ours import Archived, Ctxwire, Keyed
+from benchmarks.store.ours import Ctxwire, Keyed
 from benchmarks.store.peers import PEERS, Agents
 from benchmarks.timing import Stopwatch
 
@@ -19,13 +19,6 @@ async def run(url, rounds):
     report.target("at least 3x as fast as openai-agents", met=lead >= 3, measured=f"{lead:.2f}x at the worst length")
     growth = seconds[Ctxwire.name, LONG] / seconds[Ctxwire.name, SHORT]
     report.target(f"at {LONG:,}, at most 1.25x the cost at {SHORT}", met=growth <= 1.25, measured=f"{growth:.2f}x")
-
-
-async def run_with_archive(url, archive_url, rounds):
-    # A pass of its own: the archive writes in the background, which would slow the peers behind the targets.
-    # And a Redis database of its own, so that it finds no other row's conversations to write.
-    seconds = await _measure([Ctxwire(url), Archived(f"{url}/1", archive=archive_url), Agents(url)], rounds)
-    show("Append while the archive writes behind, on cores that all rows share", seconds)
 
 
 async def _measure(contestants, rounds):

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
 
-# ctxwire's default, given to every library.
+# Given to every library.
 TTL = 24 * 3600
 
 _serials = itertools.count()

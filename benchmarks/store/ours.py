@@ -50,9 +50,15 @@ class Cold(Ctxwire):
 class Archived(Ctxwire):
     name = "ctxwire, archive="
 
-    def __init__(self, url, archive):
-        super().__init__(url, archive=archive)
-        self._archive = archive
+    def __init__(self, url, archive, **options):
+        super().__init__(url, archive=archive, **options)
 
-    def elsewhere(self):
-        return Archived(self.url, self._archive)
+    async def flush(self):
+        await self._store.flush()
+
+
+class WrittenBehind(Archived):
+    name = "ctxwire, write_through=False"
+
+    def __init__(self, url, archive):
+        super().__init__(url, archive, write_through=False)

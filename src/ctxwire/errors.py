@@ -16,6 +16,7 @@ CtxwireError
 ├── ConversationClosed     423
 ├── ConversationSuspended  423
 └── StoreUnavailable       503
+    └── ConversationDamaged  410
 """
 
 from typing import ClassVar
@@ -122,3 +123,9 @@ class StoreUnavailable(CtxwireError):
     """The store did not answer, or refused. A write may or may not have been made."""
 
     status = 503
+
+
+class ConversationDamaged(StoreUnavailable):
+    """A server has lost a part of this conversation, and no other copy has it. Other conversations are not affected."""
+
+    status = 410

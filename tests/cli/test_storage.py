@@ -149,15 +149,20 @@ async def test_a_mistyped_archive_is_refused_and_not_created(conversation, tmp_p
     assert (await conversation.version(), (tmp_path / "typo.db").exists()) == (1, False)
 
 
-async def test_an_import_with_no_archive_says_how_long_it_lasts(conversation, clock, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "hours", "version"), [([], 9000, 1), (["--ttl", 360_000], 99, 1), (["--ttl", 3600], 2, 0)]
+)
+async def test_an_import_with_no_archive_lasts_unless_it_is_given_a_ttl(
+    conversation, clock, tmp_path, monkeypatch, options, hours, version
+):
     await conversation.append(user("a"))
     (file := tmp_path / "saved.jsonl").write_text((await ctxwire("export")).stdout)
     monkeypatch.delenv("CTXWIRE_ARCHIVE")
     url = f"sqlite:///{tmp_path}/alone.db"
-    assert "after 100 idle hours" in (await ctxwire("import", file, "--store", url, "--ttl", 360_000)).stderr
-    clock.advance(hours=99)
+    await ctxwire("import", file, "--store", url, *options)
+    clock.advance(hours=hours)
     async with Store.from_url(url, clock=clock) as alone:
-        assert await alice(alone).version() == 1
+        assert await alice(alone).version() == version
 
 
 async def test_the_doctor_names_a_missing_table(conversation, sqlite_url):

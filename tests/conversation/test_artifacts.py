@@ -6,7 +6,7 @@ from openai.types.chat import ChatCompletionFunctionTool
 
 from ctxwire import ARTIFACT_TOOL, ConversationNotFound
 from ctxwire.testing import temporary_store
-from tests.support.chat import alice, answered, orders, results_in, user
+from tests.support.chat import alice, answered, expiring, orders, results_in, user
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ async def test_another_service_fetches_and_searches_what_a_prompt_names(conversa
 
 
 @pytest.mark.parametrize("urls", ["redis", "sqlite"], indirect=True)
+@expiring
 async def test_expired_differs_from_unknown(conversation, clock):
     asked = {"artifact_id": (await answered(conversation, orders())).artifact_id, "query": "A00011"}
     assert await conversation.search_artifact("other", "A00011") is None

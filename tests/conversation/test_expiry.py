@@ -1,10 +1,10 @@
 import pytest
 
 from ctxwire import ConversationNotFound, Document
-from tests.support.chat import contents, user
+from tests.support.chat import contents, expiring, user
 
 # With an archive, nothing ends at the ttl.
-pytestmark = pytest.mark.parametrize("urls", ["redis", "sqlite", "cluster"], indirect=True)
+pytestmark = [expiring, pytest.mark.parametrize("urls", ["redis", "sqlite", "cluster"], indirect=True)]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from ctxwire import InvalidInput, LimitExceeded
 from ctxwire.testing import temporary_store
-from tests.support.chat import alice, user
+from tests.support.chat import alice, expiring, user
 
 
 async def ids(store, **query):
@@ -39,6 +39,7 @@ async def test_conversations_of_the_same_millisecond_are_each_listed_once(open_s
         assert sorted("".join(await ids(store, limit=2))) == list("abcde")
 
 
+@expiring
 async def test_only_an_archive_lists_what_has_expired(store, conversation, clock, urls):
     await conversation.append(user("hi"))
     clock.advance(hours=25)

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from ctxwire import (
     BacklogFull,
+    ConversationNotFound,
     InvalidConfig,
     InvalidInput,
     InvalidToken,
@@ -301,3 +302,34 @@ async def test_the_command_lists_and_discards_dead_letters(queue, keyring, as_al
         "Deleted 1.\n",
         "",
     ]
+
+
+@pytest.mark.parametrize("whose", ["conversation", "user"])
+@pytest.mark.parametrize("list_is_evicted", [False, True])
+async def test_an_erasure_takes_its_events_and_dead_letters_and_no_others(
+    queue, store, conversation, calls, as_alice, keyring, raw_redis, whose, list_is_evicted
+):
+    with as_alice(audience="another"):
+        await queue.publish(calls[0], "a dead secret")
+    await drain(queue, keyring)
+    with as_alice():
+        await queue.publish(calls[1], "a waiting secret")
+    with as_alice(user_id="alice2"):
+        await queue.publish(calls[2], "kept")
+    assert len(await queue.dead_letters()) == 1
+    if list_is_evicted:
+        raw_redis.delete(*raw_redis.keys("*:results-owners"))
+
+    await (conversation.erase() if whose == "conversation" else store.erase_user(user_id="alice"))
+    [body] = raw_redis.hvals(*raw_redis.keys("*:results-bodies"))
+    assert b"kept" in body
+    assert int(raw_redis.get(*raw_redis.keys("*:results-size"))) == len(body)
+    assert (await queue.backlog(), await queue.dead_letters()) == (1, [])
+
+
+async def test_a_token_from_before_an_erasure_cannot_publish(queue, conversation, calls, as_alice, raw_redis):
+    with as_alice():
+        await conversation.erase()
+        with pytest.raises(ConversationNotFound):
+            await queue.publish(calls[0], "secret")
+    assert (await queue.backlog(), raw_redis.keys("*:results-bodies")) == (0, [])

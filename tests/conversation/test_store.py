@@ -78,7 +78,7 @@ async def test_readers_skip_kinds_of_entry_that_they_do_not_know(conversation):
         ("redis://localhost", {"archive": "postgresql://me:hunter2@db:port/app"}, "postgresql://"),
         ("redis://localhost", {"archive": "sqlite://"}, "file.db"),
         ("redis://localhost", {"write_through": True}, "needs an archive"),
-        ("redis://localhost", {"retention": 30}, "for an archive"),
+        ("redis://localhost", {"retention": print}, "needs an archive"),
         ("redis://localhost", {"archive": "sqlite:///a.db", "retention": "30d"}, "whole days"),
         ("redis://localhost", {"tenants": {"acme": "redis://:hunter2@other"}}, '"url"'),
         ("redis://localhost", {"tenants": {"a": {"url": "redis://localhost", "archive": "sqlite:///a"}}}, "share"),

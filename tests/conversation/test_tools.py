@@ -4,7 +4,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from ctxwire import ConversationNotFound, InvalidInput
-from tests.support.chat import calling, orders, result, user
+from tests.support.chat import calling, expiring, orders, result, user
 
 
 async def results(conversation):
@@ -52,6 +52,7 @@ async def test_a_result_needs_a_call_that_is_still_there(conversation, clock):
 
 
 @pytest.mark.parametrize("urls", ["redis", "sqlite"], indirect=True)
+@expiring
 async def test_a_large_result_is_an_artifact_of_its_conversation_alone(conversation, store, clock):
     payload = json.dumps(orders())
     await conversation.append(calling("a", "b"), result("a", payload), result("b", "small"))

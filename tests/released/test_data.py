@@ -23,6 +23,7 @@ from ctxwire.integrations.openai_agents import AgentsSession
 from tests.conversation.test_result_queue import drain
 from tests.released.dumps import KEYRING, NOW, OWNER, load_redis, load_sqlite
 from tests.support.chat import assistant, calling, result, user
+from tests.support.keys import conversation_keys
 
 DATA = Path(__file__).parent / "data" / "0.1.0"
 STORES = ["redis", "sqlite", "sqlite archive", "postgres archive"]
@@ -55,7 +56,7 @@ def opened(request, tmp_path):
     """Opens a store that holds the saved data, a minute after that was made."""
 
     @asynccontextmanager
-    async def open_store(form):
+    async def open_store(form, clock=lambda: NOW + 60, **options):
         file = tmp_path / "data.db"
         redis = None if form in ("sqlite", "export") else request.getfixturevalue("raw_redis")
         url, archive = request.getfixturevalue("redis_url") if redis else f"sqlite:///{file}", None
@@ -71,7 +72,7 @@ def opened(request, tmp_path):
             load_redis(redis, saved("archive.redis.json"))
             with psycopg.connect(archive := request.getfixturevalue("postgres_url")) as connection:
                 connection.execute(saved("archive.postgres.sql"))
-        async with Store.from_url(url, archive=archive, clock=lambda: NOW + 60, timeout=30) as store:
+        async with Store.from_url(url, archive=archive, clock=clock, timeout=30, **options) as store:
             if form == "export":
                 assert await store.import_lines(saved("export.jsonl").splitlines()) == 2
             yield store
@@ -201,3 +202,35 @@ async def test_a_waiting_event_is_recorded_and_a_dead_one_is_kept(opened, raw_re
         )
         assert await queue.discard(dead.id) == 1
         assert raw_redis.get("ctxwire:1:{0}:results-size") == b"0"
+
+
+@pytest.mark.parametrize("form", ["redis", "sqlite"])
+async def test_what_was_to_expire_after_a_day_is_kept_from_its_next_use(opened, form):
+    now = NOW + 60
+    async with opened(form, clock=lambda: now) as store:
+        conversation = store.conversation("c2", **OWNER)
+        before = await conversation.messages()
+        now += 3650 * 86_400
+        assert await conversation.messages() == before != []
+
+
+@pytest.mark.parametrize(("options", "count"), [({}, 2), ({"ttl": 86_400}, 0)])
+async def test_what_is_still_in_an_sqlite_file_ends_only_if_a_ttl_asks_for_it(opened, options, count):
+    async with opened("sqlite", clock=lambda: NOW + 7 * 86_400, **options) as store:
+        await store.conversation("new", user_id="bob").append(user("a"))
+        assert len((await store.conversations(user_id=OWNER["user_id"], tenant_id="acme")).items) == count
+        assert bool(await store.conversation("c2", **OWNER).messages()) == bool(count)
+
+
+@pytest.mark.parametrize("form", ["redis", "postgres archive"])
+async def test_a_part_that_was_evicted_before_the_upgrade_is_noticed(opened, form, raw_redis):
+    async with opened(form) as store:
+        raw_redis.delete(*raw_redis.keys("*:fields"))
+        assert (await store.conversation("c1", **OWNER).state())["goal"] == "a refund"
+
+
+async def test_erasing_a_user_finds_their_conversations_and_events(opened, raw_redis, redis_server):
+    async with opened("redis") as store:
+        assert await store.erase_user(user_id=OWNER["user_id"], tenant_id="acme") == 2
+        assert (await ResultQueue(store).backlog(), await ResultQueue(store).dead_letters()) == (0, [])
+    assert conversation_keys(redis_server) == raw_redis.keys("*:results-bodies") == []

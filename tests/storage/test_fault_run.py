@@ -112,5 +112,6 @@ def test_each_acknowledged_write_outlasts_the_faults_once_and_in_order(plan, tmp
     assert result.findings == Findings()
     assert set(result.faults) == set(plan.faults())
     assert result.dropped_replies
+    assert result.evicted_keys
     if plan.topology == "single":
         assert max(map(len, result.histories.values())) > 1000, "no conversation outgrew the tail in Redis"

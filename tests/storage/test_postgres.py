@@ -13,6 +13,7 @@ from ctxwire import Store, StoreUnavailable
 from ctxwire.storage.sql import schema
 from tests.support.archives import count_rows, run_sql
 from tests.support.chat import alice, contents, user
+from tests.support.deployments import PgBouncer
 from tests.support.servers import eventually
 
 
@@ -28,7 +29,7 @@ def down(postgres):
 async def test_while_the_archive_is_down_redis_serves_what_it_has_and_lets_nothing_go(
     postgres, postgres_url, redis_url, raw_redis, clock, caplog
 ):
-    options = {"archive": postgres_url, "timeout": 2.5, "clock": clock}
+    options = {"archive": postgres_url, "write_through": False, "timeout": 2.5, "clock": clock}
     async with Store.from_url(redis_url, **options) as store:
         await alice(store).append(user("a"))
         await store.flush()
@@ -39,7 +40,7 @@ async def test_while_the_archive_is_down_redis_serves_what_it_has_and_lets_nothi
             clock.advance(hours=24 * 30)
             assert await contents(alice(store)) == ["a", "b"]
             # Never "no such conversation", which only the archive could say.
-            async with Store.from_url(redis_url, write_through=True, **options) as strict:
+            async with Store.from_url(redis_url, **options | {"write_through": True}) as strict:
                 calls = alice(store, "c2").messages(), alice(store, "c2").append(user("c")), alice(store).erase()
                 for error in await asyncio.gather(*calls, alice(strict).append(user("c")), return_exceptions=True):
                     assert isinstance(error, StoreUnavailable)
@@ -92,3 +93,21 @@ def test_a_missing_driver_names_its_extra():
     )
     done = subprocess.run([sys.executable, "-c", program, "redis://", "postgres://"], capture_output=True, text=True)
     assert 'pip install "ctxwire[postgres]"' in done.stderr
+
+
+@pytest.mark.parametrize("write_through", [True, False])
+async def test_behind_a_pooler_in_transaction_mode_every_write_is_stored(
+    postgres, redis_url, tmp_path, caplog, write_through
+):
+    async def write(number):
+        for step in range(25):
+            await alice(store, f"c{number}-{step // 3}").append(user("a"))
+
+    direct = postgres.new_database()
+    with PgBouncer(tmp_path, postgres) as pooler:
+        archive = pooler.in_front_of(direct)
+        async with Store.from_url(redis_url, archive=archive, write_through=write_through, timeout=30) as store:
+            await asyncio.gather(*map(write, range(4)))
+    assert count_rows(direct)["entries"] == 100
+    assert not caplog.records
+    assert "prepared statement" not in postgres.log.read_text()

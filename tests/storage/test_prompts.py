@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ctxwire import InvalidInput
-from tests.support.chat import user
+from tests.support.chat import expiring, user
 from tests.support.prompts import shelf_of
 
 
@@ -44,6 +44,7 @@ async def test_an_id_is_any_text(store, shelf):
     assert await shelf.kept([*values, "p\0"]) == values
 
 
+@expiring
 async def test_the_header_is_left_alone_and_they_expire_with_it(shelf, clock, urls, store):
     before = await shelf.head()
     clock.advance(hours=23)

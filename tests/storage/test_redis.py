@@ -1,14 +1,16 @@
 import asyncio
 import json
 import socket
+import time
 
 import pytest
 from redis.crc import key_slot
 
 from ctxwire import Document, Store, StoreUnavailable
-from tests.support.chat import alice, calling, contents, orders, result, user
+from tests.support.chat import alice, calling, contents, fill, orders, result, user
 from tests.support.deployments import RedisServer
-from tests.support.servers import eventually, free_port, lossy_proxy, wait_until
+from tests.support.keys import conversation_keys
+from tests.support.servers import eventually, free_port, lossy_proxy
 
 
 @pytest.fixture
@@ -42,11 +44,11 @@ async def test_a_dead_server_is_unavailable_and_not_empty_and_may_come_back(tmp_
             assert "hunter2" not in str(raised.value)
 
     with RedisServer(tmp_path) as server:
-        async with Store.from_url(server.url) as store:
+        async with Store.from_url(server.url, timeout=30) as store:
             await alice(store).append(user("lost with the server"))
             server.kill()
             writing = asyncio.create_task(alice(store).append(user("waits for the restart")))
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0)
             await asyncio.to_thread(server.start)
             assert (await writing).version == 1
 
@@ -75,34 +77,42 @@ async def test_a_full_server_refuses_a_write_whole_and_still_reads(conversation,
         raw_redis.config_set("maxmemory", 0)
 
 
-async def test_an_evicted_part_is_an_error_and_not_a_shorter_history(conversation, raw_redis):
-    await conversation.append(user("a"))
-    raw_redis.delete(*raw_redis.keys("*:log"))
-    with pytest.raises(StoreUnavailable, match="noeviction"):
-        await conversation.messages()
+async def test_with_a_ttl_all_keys_have_one_deadline_which_a_read_moves(redis_url, redis_server, clock):
+    def deadlines():
+        keys = conversation_keys(redis_server)
+        assert len(keys) == 6
+        return {redis_server.call("PEXPIRETIME", key) for key in keys}
 
-
-async def test_every_key_lives_while_it_is_read_and_then_all_go(redis_url, raw_redis):
-    async with Store.from_url(redis_url, ttl=1) as store:
+    async with Store.from_url(redis_url, ttl=3600, clock=clock) as store:
         await alice(store).append(user("a"), key="k")
         await alice(store).add_documents(Document("d", "text"))
-        keys = raw_redis.keys()
-        for _ in range(15):
-            await asyncio.sleep(0.1)
-            await alice(store).messages(last=1)
-        assert raw_redis.exists(*keys) == 6
-        assert len({raw_redis.pexpiretime(key) for key in keys}) == 1
-        wait_until(lambda: not raw_redis.keys())
+        [first] = deadlines()
+        assert 0 < first - time.time() * 1000 <= 3660_000
+
+        # The store's clock moves on and Redis's does not, so the keys are aged by hand.
+        clock.advance(minutes=50)
+        for key in conversation_keys(redis_server):
+            redis_server.call("PEXPIREAT", key, first - 3000_000)
+        await alice(store).messages(last=1)
+        [second] = deadlines()
+        assert second >= first - 60_000
 
 
-async def test_keys_carry_the_format_and_one_hash_tag_and_no_id(store, raw_redis):
+async def test_by_default_no_key_has_a_deadline(conversation, raw_redis):
+    await fill(conversation)
+    await conversation.set_retention("forever")
+    await conversation.assemble(budget=8000)
+    assert {raw_redis.ttl(key) for key in raw_redis.scan_iter()} == {-1}
+
+
+async def test_keys_carry_the_format_and_one_hash_tag_and_no_id(store, raw_redis, redis_server):
     conversation = store.conversation("visible", user_id="{visible}", tenant_id="visible")
     async with conversation.turn():
         await conversation.add_documents(Document("d", "text"))
-        keys = raw_redis.keys()
-    assert len(keys) == 6
-    assert len(set(map(key_slot, keys))) == 1
-    assert all(key.startswith(b"ctxwire:1:{") and b"visible" not in key for key in keys)
+        own = [key.encode() for key in conversation_keys(redis_server)]
+    assert len(own) == 6
+    assert len(set(map(key_slot, own))) == 1
+    assert all(key.startswith(b"ctxwire:1:{") and b"visible" not in key for key in raw_redis.scan_iter())
 
 
 async def test_a_large_result_is_stored_once_compressed_and_outside_the_log(conversation, raw_redis):

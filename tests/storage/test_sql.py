@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 import sqlite3
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from ctxwire import Document, Store, StoreUnavailable
-from tests.support.chat import contents, user
+from tests.support.chat import contents, expiring, user
 
 
 @pytest.fixture
@@ -36,6 +37,7 @@ async def test_a_write_waits_for_a_lock_but_not_for_ever(open_store, database):
     assert await contents(conversation) == ["a", "b"]
 
 
+@expiring
 async def test_new_conversations_clear_expired_ones_away(conversation, store, clock, database):
     await conversation.append(user("a"), user("b"))
     await conversation.add_documents(Document("d", "text"))
@@ -89,3 +91,45 @@ async def test_the_head_names_its_owner(store, database):
     await store.conversation("c1", user_id="alice", tenant_id="acme", app_id="shop").append(user("a"))
     [stored] = database.execute("SELECT address FROM ctxwire_conversations").fetchone()
     assert json.loads(stored) == ["acme", "alice", "shop", None, "c1"]
+
+
+async def test_a_commit_waits_for_the_disk_and_a_read_writes_nothing(store, conversation, tmp_path):
+    await conversation.append(user("a"))
+    database = store._sites[None].backend.database
+    assert await database.transact(lambda connection: connection.exec_driver_sql("PRAGMA synchronous").scalar()) == 2
+    log = (tmp_path / "store.db-wal").read_bytes()
+    await conversation.messages()
+    assert (tmp_path / "store.db-wal").read_bytes() == log
+
+
+@pytest.mark.parametrize("role", ["store", "archive"])
+async def test_erased_text_is_in_none_of_the_files(sqlite_url, redis_url, tmp_path, role):
+    def stored():
+        return b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+
+    # Erasing makes SQLite move the rows of other users between pages, which leaves stale copies of them.
+    chance = random.Random(1)
+    users = [f"secret-{n:02d}" for n in range(30)]
+    options = {"url": sqlite_url} if role == "store" else {"url": redis_url, "archive": sqlite_url}
+    async with Store.from_url(**options, timeout=30) as store:
+        for name in chance.choices(users, k=300):
+            texts = [f"{name} {'a' * chance.choice([20, 100, 300, 800])}" for _ in range(2)]
+            await store.conversation("c1", user_id=name).append(*map(user, texts))
+        for name in users:
+            assert name.encode() in stored()
+            await store.erase_user(user_id=name)
+            assert name.encode() not in stored()
+
+
+async def test_an_erasure_that_a_reader_holds_up_says_so_and_can_be_repeated(
+    open_store, conversation, database, tmp_path
+):
+    await conversation.append(user("secret"))
+    database.execute("BEGIN")
+    database.execute("SELECT * FROM ctxwire_entries").fetchall()
+    async with open_store(timeout=2) as hasty:
+        with pytest.raises(StoreUnavailable, match="keeps a transaction open"):
+            await hasty.erase_user(user_id="alice")
+    database.execute("COMMIT")
+    await conversation.erase()
+    assert b"secret" not in b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from ctxwire import Store, StoreUnavailable, TurnLost
-from tests.support.chat import alice, contents, fill, user
+from ctxwire import ResultQueue, Store, StoreUnavailable, TurnLost, use_token
+from tests.support.chat import alice, calling, contents, fill, user
 from tests.support.deployments import Cluster, RedisServer, Sentinel
+from tests.support.keys import conversation_keys
 from tests.support.servers import eventually, free_port, wait_until
 
 
@@ -14,9 +15,9 @@ async def test_any_one_node_leads_to_the_whole_cluster(cluster, cluster_url):
     async with Store.from_url(f"redis://127.0.0.1:{free_port()},{cluster.nodes[1].address}") as store:
         for n in range(30):
             await alice(store, f"c{n}").append(user("a"))
-        assert all(node.call("DBSIZE") for node in cluster.nodes)
+        assert all(map(conversation_keys, cluster.nodes))
         assert len((await store.conversations()).items) == await store.erase_user(user_id="alice") == 30
-    assert not any(node.call("DBSIZE") for node in cluster.nodes)
+    assert not any(map(conversation_keys, cluster.nodes))
 
 
 async def test_a_write_waits_while_its_slot_moves(cluster, cluster_url, postgres_url):
@@ -39,7 +40,9 @@ async def test_a_write_waits_while_its_slot_moves(cluster, cluster_url, postgres
 
 async def test_a_shard_that_is_down_stops_no_other_from_being_archived(tmp_path, sqlite_url):
     with Cluster(tmp_path, "--cluster-require-full-coverage", "no") as cluster:
-        async with Store.from_url(cluster.url, archive=sqlite_url, archiver=False, timeout=3) as store:
+        async with Store.from_url(
+            cluster.url, archive=sqlite_url, write_through=False, archiver=False, timeout=3
+        ) as store:
             await asyncio.gather(*(alice(store, f"c{n}").append(user("a")) for n in range(30)))
             lost = len(cluster.nodes[0].call("KEYS", "*:head"))
             cluster.nodes[0].kill()
@@ -52,13 +55,13 @@ async def test_a_shard_that_is_down_stops_no_other_from_being_archived(tmp_path,
 @pytest.mark.parametrize(
     "deployment", [Sentinel, lambda folder: Cluster(folder, replicas=1)], ids=["sentinel", "cluster"]
 )
-async def test_with_replicas_a_failover_keeps_the_writes_and_the_fence(tmp_path, deployment):
+async def test_with_a_replica_a_failover_keeps_the_writes_and_the_fence(tmp_path, deployment):
     with deployment(tmp_path) as servers:
-        async with Store.from_url(servers.url, replicas=1, timeout=30) as store:
+        async with Store.from_url(servers.url, timeout=30) as store:
             stalled, successor = alice(store), alice(store)
             async with stalled.turn(), successor.turn(take_over=True):
                 await successor.append(user("before"))
-                [primary] = [node for node in servers.primaries() if node.call("DBSIZE")]
+                [primary] = [node for node in servers.primaries() if conversation_keys(node)]
                 primary.kill()
                 await asyncio.gather(successor.append(user("during")), asyncio.to_thread(servers.replace, primary))
                 with pytest.raises(TurnLost):
@@ -71,8 +74,6 @@ async def test_a_planned_failover_is_followed_while_the_old_primary_still_answer
         async with Store.from_url(servers.url + "/2") as store:
             await alice(store).append(user("a"))
             new = servers.replica()
-            # Without replicas=, a failover may lose what the replica has not received.
-            wait_until(lambda: "db2:" in new.call("INFO", "keyspace"))
             servers.watcher.call("SENTINEL", "FAILOVER", "main")
             wait_until(lambda: servers.primary() is new)
 
@@ -89,10 +90,57 @@ async def test_a_planned_failover_is_followed_while_the_old_primary_still_answer
 
 
 async def test_a_write_that_no_replica_confirms_is_not_acknowledged_and_not_doubled(redis_url):
+    async with Store.from_url(redis_url) as store:
+        await alice(store).append(user("a"))
     async with Store.from_url(redis_url, replicas=1, timeout=1.5) as store:
         with pytest.raises(StoreUnavailable, match="0 of the 1 required replicas"):
-            await alice(store).append(user("a"))
-        assert await contents(alice(store)) == ["a"]
+            await alice(store).append(user("b"))
+    async with Store.from_url(redis_url) as store:
+        assert await contents(alice(store)) == ["a", "b"]
+
+
+@pytest.fixture
+def replicated(tmp_path):
+    with RedisServer(tmp_path) as primary, RedisServer(tmp_path, "--replicaof", "127.0.0.1", primary.port) as replica:
+        wait_until(lambda: primary.call("ROLE")[2] and replica.follows(primary))
+        yield primary, replica
+
+
+def waits(primary):
+    return "cmdstat_wait:" in primary.call("INFO", "commandstats")
+
+
+async def test_by_default_a_write_waits_for_a_replica_for_as_long_as_there_is_one(replicated):
+    primary, replica = replicated
+    async with Store.from_url(primary.url, timeout=30) as store:
+        await alice(store).append(user("a"))
+        assert replica.call("LLEN", *replica.call("KEYS", "*:log")) == 1
+        replica.pause()
+        async with Store.from_url(primary.url, timeout=0.5) as hasty:
+            with pytest.raises(StoreUnavailable):
+                await alice(hasty).append(user("unconfirmed"), key="k")
+        replica.kill()
+        await alice(store).append(user("unconfirmed"), key="k")
+        assert await contents(alice(store)) == ["a", "unconfirmed"]
+
+
+async def test_a_user_who_may_not_ask_for_the_role_still_waits(replicated):
+    primary, _ = replicated
+    primary.call("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all", "-@dangerous")
+    async with Store.from_url(f"redis://app:secret@{primary.address}") as store:
+        await alice(store).append(user("a"))
+        assert waits(primary)
+        assert len((await store.conversations(user_id="alice")).items) == 1
+
+
+async def test_with_an_archive_only_the_queue_waits_for_a_replica(replicated, sqlite_url, keyring):
+    primary, _ = replicated
+    async with Store.from_url(primary.url, archive=sqlite_url) as store:
+        [call] = (await alice(store).append(calling("a"))).tool_calls
+        assert not waits(primary)
+        with use_token(keyring.mint("c1", user_id="alice")):
+            await ResultQueue(store).publish(call, "found")
+        assert waits(primary)
 
 
 async def test_a_server_that_pauses_gets_each_write_once(tmp_path):

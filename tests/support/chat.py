@@ -3,8 +3,13 @@
 import json
 from dataclasses import replace
 
+import pytest
+
 from ctxwire import Document, Settings
 from ctxwire.model.messages import text_of
+
+# For a test whose store deletes a conversation after a day.
+expiring = pytest.mark.parametrize("ttl", [24 * 3600], ids=["a day"])
 
 
 def user(content):

@@ -28,7 +28,12 @@ StoreOrObject = Annotated[
 ArchiveUrl = Annotated[
     str | None, typer.Option("--archive", metavar="URL", envvar="CTXWIRE_ARCHIVE", help="The archive behind Redis.")
 ]
-Replicas = Annotated[int, typer.Option(min=0, metavar="N", help="The replicas that a write waits for.")]
+Replicas = Annotated[
+    int | None,
+    typer.Option(
+        min=0, metavar="N", help="The replicas that a write waits for. With no archive: one, if there is one."
+    ),
+]
 
 
 def with_store(url: str, archive: str | None, work: Callable[[Store], Awaitable[T]], **options: Any) -> T:

@@ -20,10 +20,17 @@ commands = typer.Typer()
 
 Audience = Annotated[str | None, typer.Option(metavar="NAME", help="The audience that tokens must name.")]
 Redact = Annotated[bool, typer.Option("--redact", help="Redact personal data before it is stored.")]
-WriteThrough = Annotated[bool, typer.Option("--write-through", help="Answer only once the archive has a write.")]
-Ttl = Annotated[float, typer.Option(metavar="SECONDS", help="How long an idle conversation stays in the store.")]
+WriteThrough = Annotated[
+    bool | None,
+    typer.Option(
+        "--write-through/--write-behind", help="Whether a write waits for the archive, as it does by default."
+    ),
+]
+Ttl = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="How long an idle conversation stays: for good, or with an archive a day."),
+]
 
-_DAY = 24 * 3600
 _SHUTDOWN_TIMEOUT = 70
 
 
@@ -36,9 +43,9 @@ def serve(
     grpc_listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve gRPC too.")] = None,
     audience: Audience = None,
     redact: Redact = False,
-    write_through: WriteThrough = False,
-    replicas: Replicas = 0,
-    ttl: Ttl = _DAY,
+    write_through: WriteThrough = None,
+    replicas: Replicas = None,
+    ttl: Ttl = None,
     log_prompts: Annotated[bool, typer.Option("--log-prompts", help="Log the figures of each prompt.")] = False,
 ) -> None:
     """Run the context server, through which a service in any language shares the conversation."""
@@ -61,9 +68,9 @@ def worker(
     reclaim_after: Annotated[float, typer.Option(metavar="SECONDS", help="When a worker counts as dead.")] = 30,
     audience: Audience = None,
     redact: Redact = False,
-    write_through: WriteThrough = False,
-    replicas: Replicas = 0,
-    ttl: Ttl = _DAY,
+    write_through: WriteThrough = None,
+    replicas: Replicas = None,
+    ttl: Ttl = None,
     metrics_listen: MetricsListen = None,
 ) -> None:
     """Record the tool results that services publish. Several may run at once."""
@@ -105,7 +112,9 @@ def dead_letters(
     asyncio.run(work())
 
 
-def _open(url: str, archive: str | None, redact: bool, write_through: bool, replicas: int, ttl: float) -> Store:
+def _open(
+    url: str, archive: str | None, redact: bool, write_through: bool | None, replicas: int | None, ttl: float | None
+) -> Store:
     redactor = Redactor() if redact else None
     return Store.from_url(
         url, archive=archive, redactor=redactor, write_through=write_through, replicas=replicas, ttl=ttl

@@ -68,7 +68,7 @@ def erase(
     app: Annotated[str | None, typer.Option(metavar="ID", help="The conversation's app, if it has one.")] = None,
     scenario: Annotated[str | None, typer.Option(metavar="ID", help="Its scenario, if it has one.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Erase all of the user's conversations.")] = False,
-    replicas: Replicas = 0,
+    replicas: Replicas = None,
 ) -> None:
     """Remove a conversation, or all that a user has, from every tier. This cannot be undone."""
     if everything == (conversation is not None) or (everything and (app, scenario) != (None, None)):
@@ -98,12 +98,14 @@ def export(
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only those with this id.")] = None,
 ) -> None:
     """Print conversations as JSON Lines, one a line."""
+    options = {"user_id": user, "tenant_id": tenant, "conversation_id": conversation}
+    filters = {name: value for name, value in options.items() if value is not None}
 
     async def work(opened: Store) -> int:
         await refuse_unused(store, archive)
         count = 0
         with progress("Exporting", wanted=not sys.stdout.isatty()) as advance:
-            async for line in opened.export_lines(user_id=user, tenant_id=tenant, conversation_id=conversation):
+            async for line in opened.export_lines(**filters):
                 sys.stdout.buffer.write(visible(line).encode() if sys.stdout.isatty() else line.encode())
                 count += 1
                 advance(1)
@@ -123,7 +125,7 @@ def import_file(
     archive: ArchiveUrl = None,
     *,
     redact: Annotated[bool, typer.Option("--redact", help="Redact the built-in kinds of personal data.")] = False,
-    ttl: Annotated[float, typer.Option(metavar="SECONDS", help="The ttl that your services use.")] = 24 * 3600,
+    ttl: Annotated[float | None, typer.Option(metavar="SECONDS", help="The ttl that your services use.")] = None,
 ) -> None:
     """Add the conversations of an export. Running it again adds only what is missing."""
     redactor = Redactor() if redact else None
@@ -140,16 +142,14 @@ def import_file(
     except UnicodeDecodeError:
         raise InvalidInput(f"{file} is not UTF-8. Save it as UTF-8, and import it again.") from None
     typer.echo(f"Imported {_conversations(count)}.")
-    if count and not archive:
-        typer.echo(f"With no archive, they are deleted after {ttl / 3600:g} idle hours. --ttl sets that.", err=True)
 
 
 @commands.command()
-def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = 0) -> None:
+def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = None) -> None:
     """Check the servers' settings and the tables, and say what to change. Exits with 1 if there is a problem."""
     from ctxwire.storage.doctor import examine
 
-    findings, last_subject = asyncio.run(examine(store, archive, replicas)), None
+    findings, last_subject = asyncio.run(examine(store, archive, replicas or 0)), None
     for subject, level, text in findings:
         if subject != last_subject:
             typer.secho(last_subject := subject, bold=True)

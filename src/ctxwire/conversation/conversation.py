@@ -24,7 +24,7 @@ from ctxwire.conversation import (
     waiting,
 )
 from ctxwire.conversation.appending import Appended
-from ctxwire.conversation.entries import Author
+from ctxwire.conversation.entries import Author, minted_at
 from ctxwire.conversation.history import of_one_history, read_messages
 from ctxwire.conversation.listing import to_header
 from ctxwire.conversation.log import Log
@@ -34,7 +34,7 @@ from ctxwire.conversation.request import Request
 from ctxwire.conversation.site import Site
 from ctxwire.conversation.turns import Lease, turn_for_block, turn_for_request, warn_if_turn_ended
 from ctxwire.counting import Encoding
-from ctxwire.errors import InvalidInput
+from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.model.entities import Entity
 from ctxwire.model.fields import PREFERENCE, PROFILE, SETTINGS, STATE
 from ctxwire.model.header import Document, Header, Retention, Settings, documents_by_id, to_settings
@@ -59,6 +59,8 @@ class Conversation:
         self._site = site
         self._actor_id = actor_id
         self._origin = self._own_context()
+        # Kept, since the handle can outlive the request that it was made in.
+        self._first_token = self._owners_token()
 
     @property
     def id(self) -> str:
@@ -285,7 +287,12 @@ class Conversation:
         # Read first, so that a profile loaded before an erasure is not stored after it.
         before = await self._log.head()
         profile = await self._site.profiles.get(self._user())
-        copied = await fields.update_field(self._log, PROFILE, lambda _: profile, since=before)
+        try:
+            copied = await fields.update_field(self._log, PROFILE, lambda _: profile, since=before)
+        except ConversationNotFound:
+            # It was erased, and this call has put the profile back in the cache.
+            await self._site.profiles.invalidate(self._user())
+            raise
         return cast("dict[str, Any] | None", copied)
 
     # Documents
@@ -310,12 +317,15 @@ class Conversation:
         await lifecycle.close(self._log)
 
     async def set_retention(self, retention: Retention) -> None:
-        """Days to keep it in the archive after its last write, or "forever". This overrides the store's rule."""
+        """Days to keep it after its last write, or "forever". This overrides the store's rule."""
         await lifecycle.set_retention(self._log, retention)
 
     async def erase(self) -> bool:
-        """Removes it from every tier, with its turn and its owner's cached profile. Returns whether it existed."""
-        return await lifecycle.erase(self._site, self._user(), self._log.name) > 0
+        """Removes it from every tier, with its turn and its owner's cached profile. Returns whether it existed.
+
+        From then on, a write under a context token that was minted before this call raises ConversationNotFound.
+        """
+        return await lifecycle.erase(self._site, self._user(), self._log.address) > 0
 
     def _user(self) -> Identity:
         return Identity(self._log.address.user_id, self._log.address.tenant_id)
@@ -326,6 +336,11 @@ class Conversation:
         is_own = token and token.actor_id == self._actor_id and address_of(token) == self._log.address
         return context if is_own else None
 
+    def _owners_token(self) -> ContextToken | None:
+        """The current context token, if it is for any conversation of this one's owner."""
+        token, address = current_token(), self._log.address
+        return token if token and token.user_id == address.user_id and token.tenant_id == address.tenant_id else None
+
     def _holder(self) -> object:
         """Whose turn this handle writes under: the request's if its token names this conversation, else its own."""
         return self if current_turn(self) else self._own_context() or self._origin or self
@@ -333,4 +348,10 @@ class Conversation:
     def _author(self) -> Author:
         token, turn = current_token(), current_turn(self._holder())
         request_id, turn_id = token.request_id if token else None, turn.id if turn else None
-        return Author(self._actor_id, self._site.service, request_id, turn_id)
+        return Author(
+            self._actor_id,
+            self._site.service,
+            request_id,
+            turn_id,
+            minted_at(self._owners_token() or self._first_token),
+        )

@@ -12,6 +12,7 @@ from ctxwire.model import limits
 from ctxwire.model.limits import check_limit
 from ctxwire.model.messages import RESULT_ROLES, ChatMessage, Message
 from ctxwire.model.values import to_json
+from ctxwire.propagation.token import ContextToken
 from ctxwire.storage.codec import pack
 from ctxwire.storage.naming import fingerprint
 from ctxwire.storage.records import Effects, Record
@@ -30,6 +31,13 @@ class Author(NamedTuple):
     service: str | None = None
     request: str | None = None
     turn_id: str | None = None
+    # Of the context token that it writes under, in microseconds.
+    minted_at: int | None = None
+
+
+def minted_at(token: ContextToken | None) -> int | None:
+    """None for an unsigned token that does not say."""
+    return None if token is None or token.iat is None else round(token.iat * 1_000_000)
 
 
 class Change:
@@ -51,7 +59,7 @@ class Change:
         return len(self._entries)
 
     def add(self, kind: str, details: Mapping[str, Any], what: str = "An entry") -> None:
-        actor, service, request, _ = self.author
+        actor, service, request, *_ = self.author
         entry = {"kind": kind, "actor": actor, "service": service, "request": request, **details}
         encoded = to_json({name: value for name, value in entry.items() if value is not None})
         self._entries.append(self._counted(what, encoded, limits.MESSAGE_BYTES))

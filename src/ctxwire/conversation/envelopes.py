@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxwire.conversation import result_parts, results
 from ctxwire.conversation.conversation import address_of
-from ctxwire.conversation.entries import Author
+from ctxwire.conversation.entries import Author, minted_at
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.offloading import LARGE, is_large, run
 from ctxwire.conversation.site import Site
@@ -55,7 +55,7 @@ async def record(
     with extract(envelope["headers"], keyring=keyring, audience=audience, grace=waited) as token:
         if token is None or address_of(token) != address:
             raise InvalidToken("The event has no context token for its conversation.")
-        author = Author(token.actor_id, envelope["service"], token.request_id)
+        author = Author(token.actor_id, envelope["service"], token.request_id, minted_at=minted_at(token))
         result = envelope["text"] if "text" in envelope else base64.b64decode(envelope["base64"])
         given = {name: value for name, value in envelope["details"].items() if value is not None}
         details = result_parts.check_details(**given)

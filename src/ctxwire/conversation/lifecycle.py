@@ -1,12 +1,17 @@
 """A conversation's status, its retention, and its end."""
 
+import time
+
+from ctxwire.conversation.entries import minted_at
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.site import Site
 from ctxwire.conversation.traced import store_span
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.header import Retention, Status
-from ctxwire.model.identity import Identity
-from ctxwire.storage.naming import user_key
+from ctxwire.model.identity import Address, Identity
+from ctxwire.propagation.context import current_token
+from ctxwire.storage.backend import Erasure
+from ctxwire.storage.naming import address_start, address_text, conversation_name, user_key
 from ctxwire.storage.records import FOREVER, Head
 
 _MOST_DAYS = 36_525
@@ -42,11 +47,19 @@ async def set_retention(log: Log, retention: Retention) -> None:
     await log.commit(change)
 
 
-async def erase(site: Site, owner: Identity, name: str | None) -> int:
+async def erase(site: Site, owner: Identity, address: Address | None) -> int:
     """One of the owner's conversations, or all."""
-    user = user_key(owner.tenant_id, owner.user_id)
+    erasure = Erasure(
+        user_key=user_key(owner.tenant_id, owner.user_id),
+        name=conversation_name(address) if address else None,
+        address_start=address_text(address) if address else address_start(owner.tenant_id, owner.user_id),
+        # The caller's own token is earlier than this, also if the gateway's clock is ahead.
+        at=max(round(time.time() * 1_000_000), minted_at(current_token()) or 0),
+    )
     with store_span("erase"):
-        erased = await site.backend.erase(user, name)
-    await site.profiles.invalidate(owner)
-    site.cache.drop(name or user)
+        # Before, so that the backend wipes its traces with the rest, and after, in case it was loaded meanwhile.
+        await site.profiles.invalidate(owner)
+        erased = await site.backend.erase(erasure)
+        await site.profiles.invalidate(owner)
+    site.cache.drop(erasure.subject)
     return len(erased)

@@ -9,7 +9,7 @@ from ctxwire.conversation.entries import Author, Change
 from ctxwire.conversation.offloading import LARGE, run
 from ctxwire.conversation.site import Site
 from ctxwire.conversation.traced import TracedBackend
-from ctxwire.errors import ConversationNotFound, StoreUnavailable, VersionConflict
+from ctxwire.errors import ConversationDamaged, ConversationNotFound, VersionConflict
 from ctxwire.model.identity import Address
 from ctxwire.model.values import check_name
 from ctxwire.storage.backend import Backend, Page, Read, Write
@@ -86,6 +86,7 @@ class Log:
             change.resumes,
             stored_at,
             change.author.turn_id,
+            change.author.minted_at,
             change.expect_incarnation,
             expect_version,
             change.expect_fields,
@@ -113,7 +114,7 @@ class Log:
             page = await self.read_more(first, Read(artifacts=wanted[start : start + _ARTIFACTS_PER_READ]))
             values.update(await unpack_artifacts(page))
         if len(values) < len(wanted):
-            raise StoreUnavailable("An artifact of the conversation is missing. Set maxmemory-policy to noeviction.")
+            raise ConversationDamaged("The store has lost a tool result or a document of this conversation.")
         return values
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ctxwire.conversation import envelopes, result_parts
 from ctxwire.conversation.conversation import address_of
-from ctxwire.conversation.entries import to_datetime
+from ctxwire.conversation.entries import minted_at, to_datetime
 from ctxwire.conversation.result_worker import Worker
 from ctxwire.conversation.store import Store
 from ctxwire.conversation.traced import store_span
@@ -80,6 +80,8 @@ class ResultQueue:
         body = await envelopes.seal(self._sites[tenant], result, details, transient_budget, key)
         with store_span("publish", token.conversation_id):
             is_queued = await self._streams[tenant].publish(event_id, address, body, *self._limits)
+            if is_queued and (token_time := minted_at(token)) is not None:
+                await self._streams[tenant].withdraw_if_erased(event_id, address, token_time)
         # With no worker running, nobody else would.
         self._backlogs.report_if_due()
         if not is_queued:

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ctxwire.conversation import envelopes
 from ctxwire.conversation.entries import Author
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.site import Site
-from ctxwire.errors import CtxwireError, StoreUnavailable
+from ctxwire.errors import ConversationDamaged, CtxwireError, StoreUnavailable
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.storage.naming import parse_address
 from ctxwire.telemetry.logs import describe
@@ -95,9 +96,10 @@ class Worker:
         try:
             address = parse_address(event.address)
             await envelopes.record(self._site, address, envelope, event.published, self._keyring, self._audience)
-        except StoreUnavailable:
-            raise
         except Exception as error:
+            # Waiting helps with an outage, but not with a conversation that has lost a part.
+            if isinstance(error, StoreUnavailable) and not isinstance(error, ConversationDamaged):
+                raise
             await self._bury(event, str(error) if isinstance(error, CtxwireError) else repr(error), describe(error))
         else:
             await self._stream.settle("finish", event)
@@ -107,8 +109,9 @@ class Worker:
             logger.error("The tool result %s is a dead letter: %s", event.id, logged or reason)
 
     async def _prune(self) -> None:
-        """So that erasure and expiry reach dead letters too."""
+        """So that expiry reaches dead letters too."""
         async for event in self._stream.dead():
-            if await Log(self._site, parse_address(event.address), False, Author).head() is None:
-                await self._stream.settle("discard", event)
-                logger.warning("Discarded the dead letter %s, whose conversation is gone.", event.id)
+            with suppress(ConversationDamaged):
+                if await Log(self._site, parse_address(event.address), False, Author).head() is None:
+                    await self._stream.settle("discard", event)
+                    logger.warning("Discarded the dead letter %s, whose conversation is gone.", event.id)

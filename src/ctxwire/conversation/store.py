@@ -24,7 +24,7 @@ from ctxwire.conversation.scrubbing import Scrubber
 from ctxwire.conversation.site import Site
 from ctxwire.conversation.traced import store_span
 from ctxwire.counting import TokenCounter
-from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput, NoContext
+from ctxwire.errors import ConversationDamaged, CtxwireError, InvalidConfig, InvalidInput, NoContext
 from ctxwire.model.compressors import Compressor, check_compressors
 from ctxwire.model.entities import Extractor
 from ctxwire.model.header import Listing, Retention
@@ -53,6 +53,16 @@ _CENTURY = 36_525 * 24 * 3600
 _LONGEST_TIMEOUT = 30
 
 
+class _Any:
+    """The default of a filter that was left out. It is not None, which a caller may have computed by accident."""
+
+    def __repr__(self) -> str:
+        return "<any>"
+
+
+_ANY: Any = _Any()
+
+
 class Store:
     """Made by `Store.from_url`. It connects at first use, from whichever event loop calls it."""
 
@@ -79,11 +89,11 @@ class Store:
         url: str,
         *,
         archive: str | None = None,
-        write_through: bool = False,
+        write_through: bool | None = None,
         archiver: bool = True,
-        replicas: int = 0,
+        replicas: int | None = None,
         tenants: Mapping[str, Mapping[str, str]] | None = None,
-        ttl: float = 24 * 3600,
+        ttl: float | None = None,
         suspend_after: float = 30 * 60,
         strict_suspension: bool = False,
         retention: Retention | RetentionRule | None = None,
@@ -107,17 +117,22 @@ class Store:
     ) -> Self:
         """A store on Redis, with or without an SQL `archive` behind it, or on SQLite. Durations are seconds.
 
-        An idle conversation is suspended after `suspend_after`, and leaves Redis or SQLite after `ttl`.
+        With no archive, a conversation is kept for good unless `ttl` or `retention` says otherwise, and a write waits
+        for a replica if its primary has one. With an archive, a write returns once the archive has it, unless
+        `write_through` is False, and a conversation leaves Redis after `ttl`, by default 24 idle hours.
         `tenants` gives some their own servers: {"acme": {"url": ..., "archive": ...}}. docs/api.md has the rest.
         """
-        durations = {"ttl": ttl, "suspend_after": suspend_after, "lease": lease, "profile_ttl": profile_ttl}
+        durations = {"suspend_after": suspend_after, "lease": lease, "profile_ttl": profile_ttl}
+        if ttl is not None:
+            durations["ttl"] = ttl
         for name, seconds in {**durations, "timeout": timeout, "model_timeout": model_timeout}.items():
             check_number(name, seconds, least=0.001, error=InvalidConfig)
             if seconds > _CENTURY:
                 raise InvalidConfig(f"{name} must be at most 100 years, which is {_CENTURY} seconds.")
         if timeout > _LONGEST_TIMEOUT:
             raise InvalidConfig(f"timeout must be at most {_LONGEST_TIMEOUT} seconds.")
-        check_count("replicas", replicas, error=InvalidConfig)
+        if replicas is not None:
+            check_count("replicas", replicas, error=InvalidConfig)
         check_count("cache_size", cache_size, error=InvalidConfig)
         check_count("snapshots", snapshots, error=InvalidConfig)
         if extractor is not None and not all(
@@ -126,20 +141,27 @@ class Store:
             raise InvalidConfig("extractor must have the methods entities() and intent(), as RuleExtractor has.")
         if not isinstance(redactor, Redactor | None):
             raise InvalidConfig("redactor must be a Redactor, such as Redactor().")
-        if retention is not None and not callable(retention):
-            lifecycle.to_days(retention, InvalidConfig)
+        days = None if retention is None or callable(retention) else lifecycle.to_days(retention, InvalidConfig)
         places = _places(url, archive, tenants or {})
         if write_through and any(behind is None for _, behind in places.values()):
             raise InvalidConfig("write_through=True needs an archive, also for each of `tenants`.")
-        if retention is not None and all(behind is None for _, behind in places.values()):
-            raise InvalidConfig("retention= is for an archive. Without one, ttl= says how long a conversation lives.")
+        if callable(retention) and all(behind is None for _, behind in places.values()):
+            raise InvalidConfig("A function as retention= needs an archive. Without one, give days or use ttl=.")
 
-        timing = Timing(ttl=int(ttl * 1000), suspend_after=int(suspend_after * 1000), timeout=timeout, clock=clock)
+        timing = Timing(
+            ttl=None if ttl is None else int(ttl * 1000),
+            retention=days,
+            suspend_after=int(suspend_after * 1000),
+            timeout=timeout,
+            clock=clock,
+        )
         advisers = Advisers(field_ranker, summariser, embedder, model_timeout, timing.now)
         own_compressors, weights = check_compressors(compressors or {}), check_weights(tool_weights or {})
         plans, background = Plans(policies), Background()
         tiers = {
-            tenant: open_tiers(front, behind, timing, replicas, write_through=write_through, archiver=archiver)
+            tenant: open_tiers(
+                front, behind, timing, replicas, write_through=write_through is not False, archiver=archiver
+            )
             for tenant, (front, behind) in places.items()
             if behind is not None
         }
@@ -202,29 +224,45 @@ class Store:
     async def conversations(
         self,
         *,
-        user_id: str | None = None,
+        user_id: str = _ANY,
         tenant_id: str = DEFAULT_TENANT,
         changed_since: datetime | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Listing:
-        """A page of a user's conversations or a tenant's, the last changed first."""
+        """A page of a user's conversations or a tenant's, the last changed first.
+
+        Leave `user_id` out for the whole tenant. None raises InvalidInput, since it is what a missing login computes.
+        """
         scope = _scope(tenant_id, user_id)
         backend = self._site(tenant_id).backend
         with store_span("list"):
             return await list_conversations(backend, scope, changed_since, limit, cursor, self._timing.now())
 
     async def export_lines(
-        self, *, user_id: str | None = None, tenant_id: str | None = None, conversation_id: str | None = None
+        self, *, user_id: str = _ANY, tenant_id: str = _ANY, conversation_id: str = _ANY
     ) -> AsyncIterator[str]:
-        """One line of JSON for each conversation that matches: with no argument, for all of every tenant."""
-        scope = _scope(DEFAULT_TENANT if tenant_id is None and user_id is not None else tenant_id, user_id)
+        """One line of JSON for each conversation that matches: with no argument, for all of every tenant.
+
+        An argument that is None raises InvalidInput. ConversationDamaged is raised only after all the sound ones.
+        """
+        scope = _scope(DEFAULT_TENANT if tenant_id is _ANY and user_id is not _ANY else tenant_id, user_id)
+        wanted_id = _given("conversation_id", conversation_id)
+        damaged = []
         # Oldest first, so that they list in the same order after an import.
         for _, stored in sorted([(found.place, found.address) async for found in self._scan(scope)]):
             address = parse_address(stored)
-            is_wanted = conversation_id in (None, address.conversation_id)
-            if is_wanted and (line := await export_line(self._looking_at(address)._log)):
-                yield line
+            if wanted_id not in (None, address.conversation_id):
+                continue
+            try:
+                if line := await export_line(self._looking_at(address)._log):
+                    yield line
+            except ConversationDamaged:
+                damaged.append(address.conversation_id)
+        if damaged:
+            raise ConversationDamaged(
+                f"All else is exported, but the store has lost parts of {len(damaged):,}, such as {damaged[0]}."
+            )
 
     async def import_lines(self, lines: Iterable[str | bytes]) -> int:
         """Adds what the store lacks of an export, such as an open file. Returns how many conversations that was."""
@@ -344,8 +382,15 @@ def _places(
     return places
 
 
-def _scope(tenant_id: str | None, user_id: str | None) -> Scope:
-    for what, name in {"tenant_id": tenant_id, "user_id": user_id}.items():
-        if name is not None:
-            check_name(what, name)
-    return Scope(tenant_id, user_id)
+def _scope(tenant_id: str, user_id: str) -> Scope:
+    return Scope(_given("tenant_id", tenant_id), _given("user_id", user_id))
+
+
+def _given(what: str, name: str | None) -> str | None:
+    """A filter's value, or None if it was left out."""
+    if name is _ANY:
+        return None
+    if name is None:
+        raise InvalidInput(f"{what} is None. Pass an id, or leave {what} out to mean all.")
+    check_name(what, name)
+    return name

@@ -108,7 +108,7 @@ class Model(Section):
 class Storage(Section):
     url: str = Field(repr=False, description='a URL, such as "redis://127.0.0.1:6379"')
     archive: _Text = Field(None, repr=False)
-    write_through: _Flag = False
+    write_through: _Flag = True
     archiver: _Flag = True
     replicas: _Count = None
     ttl: _MaybeSeconds = None

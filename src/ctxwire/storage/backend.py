@@ -8,7 +8,10 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+import pydantic_core
+
 from ctxwire.errors import (
+    ConversationBusy,
     ConversationClosed,
     ConversationNotFound,
     CtxwireError,
@@ -19,17 +22,20 @@ from ctxwire.errors import (
 )
 from ctxwire.model import limits
 from ctxwire.model.identity import Address
-from ctxwire.storage.records import Effects, Head, Record, Tip
+from ctxwire.storage.naming import user_key
+from ctxwire.storage.records import DAY, FOREVER, NEVER, Commit, Effects, Head, Record, Tip
 
 FORMAT_VERSION = 1
 
 Clock = Callable[[], float]
-LeaseAction = Literal["acquire", "take_over", "renew", "check", "release"]
+LeaseAction = Literal["acquire", "take_over", "renew", "check", "park", "release"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timing:
-    ttl: int
+    # Each is None unless the application asked for it. `retention` is days, or FOREVER.
+    ttl: int | None
+    retention: int | None = None
     suspend_after: int
     # Seconds that one call may take, retries included.
     timeout: float
@@ -37,6 +43,24 @@ class Timing:
 
     def now(self) -> int:
         return int((self.clock or time.time)() * 1000)
+
+    @property
+    def idle(self) -> int:
+        """How long an unused conversation stays where it is, if it is to go at all."""
+        return self.ttl or DAY
+
+    def expiry(self, head: Head, now: int) -> int:
+        """When the only copy of a conversation that is used now is to be deleted. prelude.lua has the same rule."""
+        days = head.get("retention")
+        if days is None:
+            days = self.retention
+        if days is None:
+            # Never back: a service with a short ttl must not delete what another wants kept.
+            return NEVER if self.ttl is None else max(head["expires_at"], now + self.ttl)
+        if days == FOREVER:
+            return NEVER
+        wanted = max(now + self.idle, head["updated_at"] + days * DAY)
+        return wanted if head["expires_at"] >= NEVER else max(head["expires_at"], wanted)
 
 
 class Write(NamedTuple):
@@ -51,10 +75,20 @@ class Write(NamedTuple):
     # Of an import.
     stored_at: int | None
     turn_id: str | None
+    # When the writer's context token was minted, in microseconds. An erasure since then refuses the write.
+    minted_at: int | None
     expect_incarnation: str | None
     expect_version: int | None
     # The id of the entry that set each field, and "" for one that is not set.
     expect_fields: Mapping[str, str]
+
+    def as_commit(self, after_version: int, now: int) -> Commit:
+        records = [
+            Record(after_version + 1 + index, self.stored_at or now, f"{self.id}{index}", b"", body)
+            for index, body in enumerate(self.entries)
+        ]
+        records[-1] = records[-1]._replace(effects=pydantic_core.to_json(self.effects))
+        return Commit(records, self.effects)
 
 
 class Receipt(NamedTuple):
@@ -99,8 +133,28 @@ class Scope(NamedTuple):
     tenant_id: str | None = None
     user_id: str | None = None
 
+    @property
+    def user_key(self) -> str | None:
+        """If it is one user's."""
+        return user_key(self.tenant_id, self.user_id) if self.tenant_id and self.user_id else None
+
     def covers(self, address: Address) -> bool:
         return self.tenant_id in (None, address.tenant_id) and self.user_id in (None, address.user_id)
+
+
+class Erasure(NamedTuple):
+    """Of one conversation, or with no `name`, of all that a user has."""
+
+    user_key: str
+    name: str | None
+    # How their stored addresses begin.
+    address_start: str
+    # In microseconds, by the clock that tokens are dated by.
+    at: int
+
+    @property
+    def subject(self) -> str:
+        return self.name or self.user_key
 
 
 class Found(NamedTuple):
@@ -124,7 +178,10 @@ class Backend(Protocol):
         """None if there is no such conversation."""
 
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
-        """Whether `turn_id` holds the turn now or, for a release, held it until now."""
+        """Whether `turn_id` holds the turn now or, for a release, held it until now.
+
+        A parked turn allows no writes, and only its holder can acquire it. For anyone else that raises TurnParked.
+        """
 
     async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         """Records a prompt beside the log: one record, whose id starts with "p", and shared texts, with "t".
@@ -148,8 +205,8 @@ class Backend(Protocol):
     async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
         """Those changed at `since` or later whose place is below `before`, highest first."""
 
-    async def erase(self, user_key: str, name: str | None) -> list[str]:
-        """Removes one of a user's conversations, or all, and their turns. Returns the names that existed."""
+    async def erase(self, erasure: Erasure) -> list[str]:
+        """Removes conversations with their turns and queued events. Returns the names that existed."""
 
     async def close(self) -> None: ...
 
@@ -158,8 +215,19 @@ class FieldChanged(VersionConflict):
     """A field is not as the write expected."""
 
 
+class TurnParked(ConversationBusy):
+    """The turn's holder is about to give it back, or to go on with it."""
+
+
 def closed() -> ConversationClosed:
     return ConversationClosed("The conversation is closed. Start another.")
+
+
+def erased() -> ConversationNotFound:
+    return ConversationNotFound(
+        "The conversation was erased after this context token was minted, so nothing was written. "
+        "A new request can begin it again."
+    )
 
 
 def refusal(reason: str, write: Write, version: int) -> CtxwireError:
@@ -170,6 +238,8 @@ def refusal(reason: str, write: Write, version: int) -> CtxwireError:
             return TurnLost("The turn ran out or was taken over, so nothing was written.")
         case "incarnation":
             return ConversationNotFound("The conversation was erased or expired meanwhile, so nothing was written.")
+        case "erased":
+            return erased()
         case "closed":
             return closed()
         case "full":

@@ -38,6 +38,11 @@ def address_text(address: Address) -> str:
     return _as_json(address)
 
 
+def address_start(tenant_id: str, user_id: str) -> str:
+    """How the text of each address of this user begins, and of no other."""
+    return _as_json([tenant_id, user_id]).removesuffix("]") + ", "
+
+
 def parse_address(text: str) -> Address:
     return Address(*json.loads(text))
 

@@ -31,7 +31,7 @@ def identity_of(url: str) -> Hashable:
     return _scheme(url) == "sqlite", str(url).partition("://")[2].rpartition("@")[2].replace(":5432/", "/")
 
 
-def open_backend(url: str, timing: Timing, replicas: int) -> Backend:
+def open_backend(url: str, timing: Timing, replicas: int | None) -> Backend:
     if not is_sqlite(url):
         from ctxwire.storage.redis.backend import RedisBackend
 
@@ -41,18 +41,18 @@ def open_backend(url: str, timing: Timing, replicas: int) -> Backend:
     from ctxwire.storage.sql.backend import SqlBackend
     from ctxwire.storage.sql.sqlite import Sqlite
 
-    return SqlBackend(Sqlite(url, timing.timeout, synchronous=False), timing)
+    return SqlBackend(Sqlite(url, timing.timeout), timing)
 
 
 def open_tiers(
-    url: str, archive: str, timing: Timing, replicas: int, *, write_through: bool, archiver: bool
+    url: str, archive: str, timing: Timing, replicas: int | None, *, write_through: bool, archiver: bool
 ) -> "TieredBackend":
     from ctxwire.storage.tiers.archive import Archive
     from ctxwire.storage.tiers.backend import TieredBackend
     from ctxwire.storage.tiers.hot import Hot
 
     if is_sqlite(url):
-        raise InvalidConfig("An archive goes behind Redis. To keep conversations longer in SQLite, raise ttl=.")
+        raise InvalidConfig("An archive goes behind Redis. SQLite needs none, since it keeps conversations for good.")
     hot = Hot(open_redis(url, timing.timeout, replicas), timing)
     cold = Archive(open_database(archive, timing.timeout), timing)
     return TieredBackend(hot, cold, write_through=write_through, archiver=archiver)
@@ -61,13 +61,12 @@ def open_tiers(
 def open_stream(backend: Backend) -> "Stream | None":
     """On the backend's own connection. None if it has no Redis."""
     from ctxwire.storage.redis.backend import RedisBackend
-    from ctxwire.storage.redis.queue import Stream
 
     front = getattr(backend, "hot", backend)
-    return Stream(front.client) if isinstance(front, RedisBackend) else None
+    return front.stream if isinstance(front, RedisBackend) else None
 
 
-def open_redis(url: str, timeout: float, replicas: int) -> "RedisClient":
+def open_redis(url: str, timeout: float, replicas: int | None) -> "RedisClient":
     if _scheme(url).partition("+")[0] in _POSTGRES:
         raise InvalidConfig('PostgreSQL is the archive behind Redis: from_url("redis://…", archive="postgresql://…").')
     if _scheme(url) not in _REDIS:
@@ -86,7 +85,7 @@ def open_database(url: str, timeout: float) -> "Database":
         raise InvalidConfig("An archive's URL is postgresql://user:password@host/database or sqlite:///file.db.")
     from ctxwire.storage.sql.sqlite import Sqlite
 
-    return Sqlite(url, timeout, synchronous=True)
+    return Sqlite(url, timeout)
 
 
 def _scheme(url: object) -> str:

@@ -12,6 +12,9 @@ from ctxwire.model.values import from_json
 # An entry's id is its write's id, which has this many characters, and then its index in that write.
 WRITE_ID_LENGTH = 16
 FOREVER = -1
+DAY = 86_400_000
+# The expiry of a conversation that is kept for good: the year 3000, whose number Redis's scripts still hold exactly.
+NEVER = 32_503_680_000_000
 
 
 class Effects(TypedDict):

@@ -20,5 +20,5 @@ def archive(request):
 
 @pytest.fixture
 def open_store(server, archive, clock):
-    """With no archiver in the background, so that each test says when the archive is written."""
-    return partial(Store.from_url, server.url, archive=archive, archiver=False, clock=clock)
+    """Writing behind with no archiver in the background, so that each test says when the archive is written."""
+    return partial(Store.from_url, server.url, archive=archive, write_through=False, archiver=False, clock=clock)

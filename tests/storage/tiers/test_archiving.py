@@ -4,8 +4,9 @@ import pytest
 
 from ctxwire import Document, IdempotencyConflict, InvalidConfig, Store
 from ctxwire.storage.tiers import syncing
-from tests.support.archives import count_rows, late_archiver, run_sql
+from tests.support.archives import count_rows, late_archiver
 from tests.support.chat import alice, calling, contents, everything, fill, orders, result, user
+from tests.support.keys import conversation_keys
 from tests.support.servers import eventually
 
 
@@ -43,7 +44,7 @@ async def test_a_write_brings_it_back_and_a_look_does_not(store, conversation, s
     server.call("FLUSHALL")
     assert await contents(alice(store, renew=False)) == ["a"]
     assert await contents(alice(store, "never-written")) == []
-    assert server.call("KEYS", "*") == []
+    assert conversation_keys(server) == []
     writes = await asyncio.gather(*(conversation.append(user("b")) for _ in range(3)))
     assert sorted(done.version for done in writes) == [2, 3, 4]
 
@@ -62,18 +63,6 @@ async def test_closing_flushes(open_store, archive, archiver):
         await alice(store).append(user("a"))
     assert count_rows(archive)["entries"] == 1
     assert asyncio.all_tasks() <= tasks_before
-
-
-async def test_write_through_answers_after_the_commit(open_store, archive):
-    async with open_store(write_through=True) as store:
-
-        async def write(n):
-            done = await alice(store, f"c{n % 3}").append(user(str(n)), key=str(n))
-            assert run_sql(archive, f"""SELECT 1 FROM ctxwire_entries WHERE version = {done.version}""")
-
-        await asyncio.gather(*map(write, range(30)))
-        assert count_rows(archive)["entries"] == 30
-        assert (await alice(store, "c0").append(user("0"), key="0")).replayed
 
 
 async def test_archivers_at_once_store_each_entry_once(open_store, store, server, caplog):
@@ -115,7 +104,7 @@ async def test_a_late_archiver_changes_nothing_that_a_quicker_one_did(open_store
 
 async def test_unarchived_entries_suspend_expiry(store, conversation, server, clock):
     await fill(conversation)
-    parts = [key for key in server.call("KEYS", "*:*:*:*:*:*") if not key.endswith(":recent")]
+    parts = conversation_keys(server)
     assert {server.call("PTTL", key) for key in parts} == {-1}
     clock.advance(hours=24 * 365)
     assert len(await conversation.messages()) == 3

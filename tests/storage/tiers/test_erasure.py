@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.archives import count_rows, late_archiver, stalled
 from tests.support.chat import alice, contents, fill, user
+from tests.support.keys import conversation_keys
 from tests.support.prompts import shelf_of
 
 
@@ -18,7 +19,7 @@ def assert_gone(store, server, archive):
         await store.flush()
         assert await alice(store).version() == 0
         assert count_rows(archive).keys() <= {"erased", "lapsing"}
-        assert [key for key in server.call("KEYS", "*") if not key.endswith(":dropped")] == []
+        assert conversation_keys(server) == []
 
     return check
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ctxwire import IdempotencyConflict, StoreUnavailable
-from tests.support.archives import count_rows, late_archiver, run_sql, stalled
+from tests.support.archives import count_rows, late_archiver, run_sql
 from tests.support.chat import alice, assistant, calling, contents, user
 
 
@@ -57,14 +57,6 @@ async def test_a_conversation_that_was_begun_twice_becomes_one(open_store, store
         await conversation.append(user("second"))
     await store.flush()
     assert await contents(conversation) == ["first", "second"]
-
-
-async def test_write_through_writes_again_what_redis_lost_before_the_commit(open_store, server, archive):
-    async with open_store(write_through=True) as store:
-        await alice(store).append(user("a"))
-        async with stalled(store._tiers[0].archiver, "now", alice(store).append(user("b"))) as writing:
-            restart(server)
-        assert writing.result().version == count_rows(archive)["entries"] == 2
 
 
 async def test_a_retry_with_no_key_is_known_after_a_restore(store, conversation, server, monkeypatch):

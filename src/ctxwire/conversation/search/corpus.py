@@ -76,7 +76,7 @@ async def open_corpus(backend: Backend, scope: Scope, embedding: Embedding, *, f
     if not isinstance(catalogue, Catalogue):
         raise InvalidConfig("Embeddings are kept in SQL. Pass archive= to Store.from_url(), or use an SQLite store.")
     if flush and isinstance(backend, TieredBackend):
-        await backend.archiver.flush_logs(needs=lambda _: False)
+        await backend.archiver.flush_for_listing(scope)
     probe = await embedding.probe()
     return Corpus(catalogue, scope, await catalogue.transact(lambda rows: embedder_id(rows, probe, embedding.is_same)))
 

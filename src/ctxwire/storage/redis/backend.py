@@ -1,37 +1,58 @@
 """The Redis backend: one script call for each operation."""
 
-import asyncio
 import heapq
-import secrets
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
 
 import pydantic_core
 
 from ctxwire.errors import InvalidConfig
 from ctxwire.model import limits
 from ctxwire.model.values import from_json
-from ctxwire.storage.backend import Found, LeaseAction, Page, Read, Receipt, Scope, Timing, Write, closed, refusal
-from ctxwire.storage.naming import parse_address, user_key
+from ctxwire.storage.backend import (
+    Erasure,
+    Found,
+    LeaseAction,
+    Page,
+    Read,
+    Receipt,
+    Scope,
+    Timing,
+    TurnParked,
+    Write,
+    closed,
+    refusal,
+)
+from ctxwire.storage.naming import parse_address
 from ctxwire.storage.prompts import Kept, Recording, by_id
 from ctxwire.storage.records import Record
-from ctxwire.storage.redis.client import RedisClient, Script
-from ctxwire.storage.redis.keys import bucket_of, conversation_keys, key_in, name_in
+from ctxwire.storage.redis.client import RedisClient, Script, in_batches
+from ctxwire.storage.redis.directory import Directory, names_in
+from ctxwire.storage.redis.keys import bucket_of, conversation_keys, key_in, split_key
 from ctxwire.storage.redis.lane import Word
+from ctxwire.storage.redis.queue import Stream
 
 _WRITE, _READ, _LEASE, _SWAP, _DROP = map(Script, ("write", "read", "lease", "swap", "drop"))
-_KEEP, _KEPT = map(Script, ("keep", "kept"))
-_AT_ONCE = 500
+_KEEP, _KEPT, _MEND = map(Script, ("keep", "kept", "mend"))
 _JSON = {False: "false", True: "true"}
 
 # A script's arguments by name, or as the members of a JSON object.
 Call = Mapping[str, Any] | str
 
 
-class Detour(Exception):
-    """Ask the archive first. With a ticket, Redis lacks the conversation. Without, it may have rolled back."""
+class Ticket(NamedTuple):
+    """Lets its holder make a conversation that Redis lacks, unless anyone makes or erases it first."""
 
-    def __init__(self, ticket: str | None) -> None:
+    text: str
+    # What the holder has learned meanwhile of the conversation's last erasure, or 0.
+    erased_at: int = 0
+
+
+class Detour(Exception):
+    """Ask elsewhere first. With a ticket, Redis lacks the conversation. Without, it may have rolled back."""
+
+    def __init__(self, ticket: Ticket | None) -> None:
         self.ticket = ticket
 
 
@@ -42,9 +63,32 @@ class RedisBackend:
         self.client = client
         self._timing = timing
         self._tiered = tiered
-        self._settings = _members({"ttl": timing.ttl, "suspend_after": timing.suspend_after, "tiered": tiered or None})
+        # An archive is a second copy already, so then a write waits for replicas only on request.
+        self._replicated = not tiered or client.replicas is not None
+        self.directory = Directory(client, replicated=self._replicated)
+        self.stream = Stream(client, self.directory)
+        self._settings = _members(
+            {
+                "ttl": timing.ttl,
+                "retention": timing.retention,
+                "suspend_after": timing.suspend_after,
+                "tiered": tiered or None,
+            }
+        )
 
-    async def write(self, name: str, write: Write, ticket: str | None = None) -> Receipt:
+    async def write(self, name: str, write: Write) -> Receipt:
+        ticket = None
+        while True:
+            try:
+                receipt, _ = await self.attempt_write(name, write, ticket)
+                return receipt
+            except Detour as detour:
+                ticket = detour.ticket
+
+    async def attempt_write(
+        self, name: str, write: Write, ticket: Ticket | None, *, describes: bool = False
+    ) -> tuple[Receipt, list[Any]]:
+        """Also returns what write.lua `describes`."""
         call = {
             "id": write.id,
             "name": name,
@@ -58,13 +102,21 @@ class RedisBackend:
             "fields": write.expect_fields or None,
             "most_entries": limits.CONVERSATION_ENTRIES,
             "most_bytes": limits.CONVERSATION_BYTES,
-            "ticket": ticket,
+            "minted_at": write.minted_at,
+            "describes": describes or None,
         }
+        if ticket:
+            call |= await self.redeem(name, ticket)
         values = pydantic_core.to_json(write.effects), *write.entries, *write.artifacts.values()
-        outcome, version, *write_id = await self.run(_WRITE, name, call, values, replicated=True)
+        outcome, version, *rest = await self.run(_WRITE, name, call, values, replicated=self._replicated)
         if outcome != b"ok":
             raise refusal(outcome.decode(), write, version)
-        return Receipt(write_id[0].decode(), version)
+        return Receipt(rest[0].decode(), version), rest[1:]
+
+    async def redeem(self, name: str, ticket: Ticket) -> dict[str, Any]:
+        """Enrols a conversation. Returns the arguments with which a script may then make it."""
+        erased_at = max(ticket.erased_at, await self.directory.enrol(name))
+        return {"ticket": ticket.text, "erased_at": str(erased_at) if erased_at else None}
 
     async def read(self, name: str, read: Read) -> Page | None:
         # Formatted here, since this is the most frequent call and a JSON encoder would take a tenth of its time.
@@ -81,16 +133,18 @@ class RedisBackend:
         head = parse_head(state, expires_at)
         head["rewinds"] = rewinds.decode()
         if head["base"] and not self._tiered:
-            raise InvalidConfig("The start of this conversation is in an archive. Pass archive= to Store.from_url().")
+            raise _needs_archive()
         entries = parse_records(first, records) if records else []
         named = {name: parse_record(0, record) for name, record in as_dict(fields).items()} if fields else {}
         return Page(head, now, bool(holds_known), entries, named, as_dict(artifacts) if artifacts else {})
 
     async def lease(
-        self, name: str, action: LeaseAction, turn_id: str, duration: int, ticket: str | None = None
+        self, name: str, action: LeaseAction, turn_id: str, duration: int, ticket: Ticket | None = None
     ) -> bool:
-        call = {"action": action, "turn_id": turn_id, "duration": duration, "ticket": ticket}
-        [outcome] = await self.run(_LEASE, name, call, replicated=action != "check")
+        call = {"action": action, "turn_id": turn_id, "duration": duration, "ticket": ticket and ticket.text}
+        [outcome] = await self.run(_LEASE, name, call, replicated=self._replicated and action != "check")
+        if outcome == b"parked":
+            raise TurnParked
         if outcome == b"closed":
             raise closed()
         return bool(outcome == b"ok")
@@ -107,12 +161,12 @@ class RedisBackend:
         return await self.client.run(_SWAP, bucket, [key_in(bucket, key)], arguments) or None
 
     async def forget(self, key: str) -> None:
-        await self.client.command(bucket := bucket_of(key), "DEL", key_in(bucket, key), replicated=True)
+        await self.client.command(bucket := bucket_of(key), "DEL", key_in(bucket, key), replicated=self._replicated)
 
     async def scan(self, scope: Scope) -> AsyncIterator[Found]:
-        user = user_key(scope.tenant_id, scope.user_id) if scope.tenant_id and scope.user_id else "*"
+        names = await self.directory.names(scope.user_key) if scope.user_key else await self.all_names()
         now = self._timing.now()
-        for found in await self.peek(await self.names(user, "head")):
+        for found in await self.peek(names):
             if found.head["expires_at"] > now and scope.tenant_id in (None, parse_address(found.address).tenant_id):
                 yield found
 
@@ -121,12 +175,25 @@ class RedisBackend:
         wanted = (found for found in changed if before is None or found.place < before)
         return heapq.nlargest(limit, wanted, key=lambda found: found.place)
 
-    async def erase(self, user_key: str, name: str | None) -> list[str]:
-        names = [name] if name else await self.names(user_key)
-        outcomes = await in_batches(self.drop(name, ends_turn=True) for name in names)
+    async def erase(self, erasure: Erasure) -> list[str]:
+        async with self.erasing(erasure) as names:
+            outcomes = await in_batches(self.drop(name, ends_turn=True) for name in names)
         return [name for name, outcome in zip(names, outcomes, strict=True) if outcome == "dropped"]
 
+    @asynccontextmanager
+    async def erasing(self, erasure: Erasure) -> AsyncIterator[list[str]]:
+        """Gives the names for its block to drop. Whatever is made under them from now on knows of the erasure."""
+        await self.directory.mark(erasure)
+        members = await self.directory.members(erasure.user_key, erasure.name)
+        names = [erasure.name] if erasure.name else names_in(members)
+        await in_batches(map(self._void_ticket, names))
+        yield names
+        await self.stream.erase(erasure.address_start)
+        # Last, so that an erasure which fails finds them again.
+        await self.directory.remove(erasure.user_key, members)
+
     async def close(self) -> None:
+        await self.directory.close()
         await self.client.close()
 
     async def add_prompt(self, recording: Recording) -> int | None:
@@ -140,9 +207,9 @@ class RedisBackend:
         _, most, *found = await self.run(_KEPT, name, {"all": ids is None, "ids": list(ids or ())})
         return [Kept(each.decode(), place, value) for each, place, value in found], most
 
-    async def names(self, user_key: str, part: str = "*") -> list[str]:
+    async def all_names(self) -> list[str]:
         """Walks the whole keyspace."""
-        return sorted(set(map(name_in, await self.client.scan(key_in("*", f"{user_key}:*:{part}")))))
+        return sorted(split_key(key)[0] for key in await self.client.scan(key_in("*", "*:*:head")))
 
     async def peek(self, names: Sequence[str]) -> list[Found]:
         """Those that Redis has, expired or not. Changes nothing."""
@@ -169,9 +236,8 @@ class RedisBackend:
             "ends_turn": ends_turn,
             "last_id": last_id,
             "incarnations": None if incarnations is None else dict.fromkeys(incarnations, True),
-            "nonce": secrets.token_hex(8),
         }
-        [outcome] = await self.run(_DROP, name, call, replicated=ends_turn)
+        [outcome] = await self.run(_DROP, name, call, replicated=self._replicated and ends_turn)
         if outcome == b"archived":
             raise InvalidConfig("This conversation is also in an archive. Name the archive too, to erase it from both.")
         return str(outcome.decode())
@@ -180,14 +246,35 @@ class RedisBackend:
         self, script: Script, name: str, call: Call, values: Sequence[Word] = (), *, replicated: bool = False
     ) -> Any:
         bucket, keys = conversation_keys(name)
-        reply = await self.client.run(script, bucket, keys, (self._encode(call), *values), replicated=replicated)
-        if reply and reply[0] in (b"absent", b"unchecked"):
-            raise Detour(reply[1].decode() if len(reply) > 1 else None)
-        return reply
+        while True:
+            reply = await self.client.run(script, bucket, keys, (self._encode(call), *values), replicated=replicated)
+            outcome = reply and reply[0]
+            if outcome == b"absent":
+                raise Detour(Ticket(reply[1].decode()))
+            if outcome == b"unchecked":
+                raise Detour(None)
+            if outcome != b"incomplete":
+                return reply
+            await self._mend(name)
+
+    async def _mend(self, name: str) -> None:
+        # 0.1.0 enrols nothing.
+        await self.directory.enrol(name)
+        [outcome] = await self.run(_MEND, name, {"name": name})
+        if outcome == b"archived":
+            raise _needs_archive()
+
+    async def _void_ticket(self, name: str) -> None:
+        bucket = bucket_of(name)
+        await self.client.command(bucket, "DEL", key_in(bucket, f"{name}:ticket"))
 
     def _encode(self, call: Call) -> str:
         now = f',"now":{self._timing.now()}' if self._timing.clock else ""
         return f"{{{call if isinstance(call, str) else _members(call)},{self._settings}{now}}}"
+
+
+def _needs_archive() -> InvalidConfig:
+    return InvalidConfig("A part of this conversation is in an archive alone. Pass archive= to Store.from_url().")
 
 
 def _members(call: Mapping[str, Any]) -> str:
@@ -218,11 +305,3 @@ def parse_records(first_version: int, stored: list[bytes]) -> list[Record]:
 
 def as_dict(flat: list[bytes]) -> dict[str, bytes]:
     return {flat[index].decode(): flat[index + 1] for index in range(0, len(flat), 2)}
-
-
-async def in_batches(calls: Iterable[Awaitable[Any]]) -> list[Any]:
-    """Like gather, but not so many at once that other callers of the connection wait long."""
-    answers, remaining = [], iter(calls)
-    while batch := [call for _, call in zip(range(_AT_ONCE), remaining, strict=False)]:
-        answers += await asyncio.gather(*batch)
-    return answers

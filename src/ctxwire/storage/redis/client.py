@@ -4,16 +4,17 @@ import asyncio
 import contextvars
 import hashlib
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from importlib import resources
 from typing import Any, TypeVar
 
 from redis import exceptions
 
-from ctxwire.errors import StoreUnavailable
+from ctxwire.errors import ConversationDamaged, StoreUnavailable
 from ctxwire.storage.backoff import pauses
 from ctxwire.storage.redis.keys import BUCKETS
 from ctxwire.storage.redis.lane import Lane, Word
+from ctxwire.storage.redis.replicas import Replicas
 from ctxwire.storage.redis.topology import Layout, discover
 from ctxwire.storage.redis.url import RedisUrl, Server
 
@@ -31,6 +32,7 @@ _PASSING = (
 _PASSING_CODES = ("NOREPLICAS", "BUSY", "UNBLOCKED")
 # After a planned failover the old primary goes on accepting writes for some seconds, and loses them.
 _ASK_SENTINELS_EVERY = 0.5
+_AT_ONCE = 500
 
 
 class Script:
@@ -43,11 +45,15 @@ class Script:
 
 
 class RedisClient:
-    """Only for what is safe to repeat: a command whose reply was lost is sent again."""
+    """Only for what is safe to repeat: a command whose reply was lost is sent again.
 
-    def __init__(self, url: str, timeout: float, replicas: int) -> None:
+    A command that is `replicated` waits for so many `replicas`. With None, it waits for one if its primary has any.
+    """
+
+    def __init__(self, url: str, timeout: float, replicas: int | None) -> None:
         self.url = RedisUrl.parse(url)
         self.replicas = replicas
+        self._found_replicas = Replicas(self.ask)
         self._timeout = timeout
         self._layout: Layout = [None] * BUCKETS
         self._layout_due = math.inf
@@ -112,9 +118,12 @@ class RedisClient:
 
     def ask(self, server: Server, words: tuple[Word, ...], replicated: bool = False) -> Awaitable[Any]:
         """One attempt, which raises the errors of redis-py."""
-        if replicated and self.replicas:
-            return self._ask_and_wait(server, words)
-        return self._lane(server, False).ask(words)
+        if not replicated:
+            return self._lane(server, False).ask(words)
+        wanted = self._found_replicas.known(server) if self.replicas is None else self.replicas
+        if wanted == 0:
+            return self._lane(server, False).ask(words)
+        return self._ask_and_wait(server, words, wanted)
 
     async def close(self) -> None:
         """Closes this loop's connections. Those of another loop close when that loop ends."""
@@ -124,12 +133,16 @@ class RedisClient:
             await asyncio.wait([discovery])
         await asyncio.gather(*(lane.close() for key, lane in list(self._lanes.items()) if key[0] is loop))
 
-    async def _ask_and_wait(self, server: Server, words: tuple[Word, ...]) -> Any:
+    async def _ask_and_wait(self, server: Server, words: tuple[Word, ...], wanted: int | None) -> Any:
+        if wanted is None:
+            wanted = await self._found_replicas.find(server)
+        if not wanted:
+            return await self.ask(server, words)
         # WAIT covers the writes of its own connection, so one serves the whole batch.
-        wait = "WAIT", self.replicas, max(1, int(self._timeout * 250))
+        wait = "WAIT", wanted, max(1, int(self._timeout * 250))
         answer, copies = await self._lane(server, True).ask_and_then(words, wait)
-        if copies < self.replicas:
-            raise exceptions.TryAgainError(f"{copies} of the {self.replicas} required replicas confirmed the write.")
+        if copies < wanted:
+            raise exceptions.TryAgainError(f"{copies} of the {wanted} required replicas confirmed the write.")
         return answer
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -199,7 +212,20 @@ class RedisClient:
         return self._discoveries[loop]
 
 
+async def in_batches(calls: Iterable[Awaitable[Any]]) -> list[Any]:
+    """Like gather, but not so many at once that other callers of the connection wait long."""
+    answers, remaining = [], iter(calls)
+    while batch := [call for _, call in zip(range(_AT_ONCE), remaining, strict=False)]:
+        answers += await asyncio.gather(*batch)
+    return answers
+
+
 def _unless_lasting(error: Exception) -> Exception:
+    if str(error).startswith("DAMAGED"):
+        raise ConversationDamaged(
+            "Redis has lost a part of this conversation, and no archive has it. Erase it to use its id again. "
+            "To prevent this, add an archive or set maxmemory-policy to noeviction."
+        ) from error
     passing = isinstance(error, (*_PASSING, OSError)) or str(error).startswith(_PASSING_CODES)
     if not passing or isinstance(error, exceptions.AuthenticationError):
         raise StoreUnavailable(f"Redis failed: {error}") from error

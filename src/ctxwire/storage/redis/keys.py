@@ -8,8 +8,8 @@ from ctxwire.storage.backend import FORMAT_VERSION
 BUCKETS = 1024
 PREFIX = f"ctxwire:{FORMAT_VERSION}:"
 # In the order that prelude.lua names them.
-_PARTS = ("head", "log", "keyed", "fields", "artifacts", "recent", "prompts", "turn")
-_BUCKET_PARTS = ("unarchived", "dropped")
+PARTS = ("head", "log", "keyed", "fields", "artifacts", "recent", "prompts", "turn", "ticket")
+_BUCKET_PARTS = ("unarchived", "only-copies")
 
 
 def bucket_of(name: str) -> int:
@@ -23,10 +23,11 @@ def key_in(bucket: int | str, name: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def conversation_keys(name: str) -> tuple[int, tuple[bytes, ...]]:
     bucket = bucket_of(name)
-    parts = [*(f"{name}:{part}" for part in _PARTS), *_BUCKET_PARTS]
+    parts = [*(f"{name}:{part}" for part in PARTS), *_BUCKET_PARTS]
     return bucket, tuple(key_in(bucket, part).encode() for part in parts)
 
 
-def name_in(key: bytes) -> str:
-    """The conversation that one of its parts belongs to."""
-    return key.decode().partition("}:")[2].rpartition(":")[0]
+def split_key(key: bytes) -> tuple[str, str]:
+    """The name of the conversation that a key belongs to, and which of its parts it is."""
+    name, _, part = key.decode().partition("}:")[2].rpartition(":")
+    return name, part

@@ -3,16 +3,21 @@
 from collections.abc import AsyncIterator
 from typing import Any, Literal, NamedTuple
 
+from ctxwire.storage.backend import erased
+from ctxwire.storage.naming import conversation_name, parse_address
 from ctxwire.storage.redis.client import RedisClient, Script
+from ctxwire.storage.redis.directory import Directory
 from ctxwire.storage.redis.keys import key_in
 from ctxwire.storage.redis.lane import Word
 
 Action = Literal["finish", "postpone", "bury", "retry", "discard"]
 
 _BUCKET, _PAGE = 0, 500
-_KEYS = [key_in(_BUCKET, f"results-{part}") for part in ("waiting", "dead", "bodies", "size")]
-_WAITING, _DEAD, _BODIES, _ = _KEYS
-_PUBLISH, _TAKE, _SETTLE = (Script(f"queue/{name}", "queue/prelude") for name in ("publish", "take", "settle"))
+_KEYS = [key_in(_BUCKET, f"results-{part}") for part in ("waiting", "dead", "bodies", "size", "owners")]
+_WAITING, _DEAD, _BODIES, *_ = _KEYS
+_PUBLISH, _TAKE, _SETTLE, _ERASE = (
+    Script(f"queue/{name}", "queue/prelude") for name in ("publish", "take", "settle", "erase")
+)
 
 
 class Event(NamedTuple):
@@ -26,12 +31,23 @@ class Event(NamedTuple):
 
 
 class Stream:
-    def __init__(self, client: RedisClient) -> None:
+    def __init__(self, client: RedisClient, directory: Directory) -> None:
         self._client = client
+        self._directory = directory
 
     async def publish(self, event_id: str, address: str, body: bytes, most: int, most_bytes: int) -> bool:
         """False if it is full."""
         return bool(await self._run(_PUBLISH, event_id, address, body, most, most_bytes, replicated=True) == b"ok")
+
+    async def withdraw_if_erased(self, event_id: str, address: str, minted_at: int) -> None:
+        """Asked after publishing, so that either this sees an erasure, or that erasure sees the event."""
+        if minted_at <= await self._directory.erased_at(conversation_name(parse_address(address))):
+            await self._run(_ERASE, address, event_id, replicated=True)
+            raise erased()
+
+    async def erase(self, address_start: str) -> None:
+        """Removes the events and dead letters whose address begins so."""
+        await self._run(_ERASE, address_start, "", replicated=True)
 
     async def take(self, count: int, abandoned_after: float | None) -> tuple[list[Event], int]:
         """Some events, and how often they have been taken now. With None, only those that nobody has had."""

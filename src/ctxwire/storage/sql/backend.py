@@ -3,13 +3,12 @@
 import secrets
 from collections.abc import Mapping, Sequence
 
-import pydantic_core
 from sqlalchemy import select
 
 from ctxwire.model import limits
-from ctxwire.storage.backend import LeaseAction, Page, Read, Receipt, Write, closed, refusal
+from ctxwire.storage.backend import Erasure, LeaseAction, Page, Read, Receipt, TurnParked, Write, closed, refusal
 from ctxwire.storage.prompts import Recording, by_id
-from ctxwire.storage.records import WRITE_ID_LENGTH, Commit, Record
+from ctxwire.storage.records import NEVER, WRITE_ID_LENGTH
 from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.prompts import add_prompts, find_prompts, next_place
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
@@ -17,6 +16,8 @@ from ctxwire.storage.sql.schema import conversations, entries, lapsing
 
 # Each new conversation clears away this many expired ones, so the file needs no sweeper.
 _SWEPT_PER_CREATION = 8
+# Before the id of a turn that is parked.
+_PARKED = b"~"
 
 
 class SqlBackend(Catalogue):
@@ -26,7 +27,7 @@ class SqlBackend(Catalogue):
     async def read(self, name: str, read: Read) -> Page | None:
         def work(rows: Rows) -> Page | None:
             if (head := _live_head(rows, name)) and read.renew:
-                rows.update(name, **self._renew(head, rows.now))
+                self._note_use(rows, head)
             return head and rows.page(head, read)
 
         return await self.transact(work)
@@ -58,55 +59,70 @@ class SqlBackend(Catalogue):
     async def forget(self, key: str) -> None:
         await self.transact(lambda rows: rows.set_lapsing(key, None, 0))
 
-    async def erase(self, user_key: str, name: str | None) -> list[str]:
+    async def erase(self, erasure: Erasure) -> list[str]:
         def work(rows: Rows) -> list[str]:
+            rows.mark(erasure)
             # GLOB, since LIKE ignores case and reads the "_" of a digest as a wildcard.
-            rows.execute(lapsing.delete().where(lapsing.c.key.op("GLOB")(_turn_key(name or f"{user_key}:*"))))
-            return [head["name"] for head in rows.delete(user_key, name) if _is_live(head, rows.now)]
+            turns = _turn_key(erasure.name or f"{erasure.user_key}:*")
+            rows.execute(lapsing.delete().where(lapsing.c.key.op("GLOB")(turns)))
+            return [head["name"] for head in rows.delete(erasure.user_key, erasure.name) if not rows.has_expired(head)]
 
-        return await self.transact(work)
+        names = await self.transact(work)
+        await self.database.wipe_deleted()
+        return names
 
     def _write(self, rows: Rows, name: str, write: Write) -> Receipt:
+        if write.minted_at is not None and write.minted_at <= rows.erased_at(name):
+            raise refusal("erased", write, 0)
         head, effects = _live_head(rows, name) or _create(rows, name, write), write.effects
         if "key" in effects:
             query = select(entries.c.id, entries.c.version, entries.c.digest)
             if earlier := rows.execute(query.filter_by(conversation=name, key=effects["key"])).first():
                 if earlier.digest != effects["digest"]:
                     raise refusal("key", write, head["version"])
-                rows.update(name, **self._renew(head, rows.now))
+                self._note_use(rows, head)
                 return Receipt(earlier.id[:WRITE_ID_LENGTH], earlier.version)
         if reason := _objection(rows, head, write):
             raise refusal(reason, write, head["version"])
 
-        self._renew(head, rows.now, resumes=write.resumes or not head["version"])
+        resumes = write.resumes or not head["version"]
+        rows.add(head, write.as_commit(head["version"], rows.now), write.artifacts)
         head["updated_at"] = rows.now
-        records = [
-            Record(0, write.stored_at or rows.now, f"{write.id}{index}", b"", body)
-            for index, body in enumerate(write.entries)
-        ]
-        records[-1] = records[-1]._replace(effects=pydantic_core.to_json(effects))
-        rows.add(head, Commit(records, effects), write.artifacts)
+        if "retention" in effects:
+            head["expires_at"] = 0
+        self._renew(head, rows.now, resumes=resumes)
         rows.save([head])
         return Receipt(write.id, head["version"])
 
     def _lease(self, rows: Rows, name: str, action: LeaseAction, turn_id: bytes, duration: int) -> bool:
-        head = None if action in ("check", "release") else _live_head(rows, name)
+        head = None if action in ("check", "park", "release") else _live_head(rows, name)
         if head and head["closed"] and action != "renew":
             raise closed()
         holder = _holder(rows, name)
-        if holder != turn_id and action != "take_over" and not (action == "acquire" and holder is None):
+        is_own = holder == turn_id or (holder == _PARKED + turn_id and action != "check")
+        if not is_own and action != "take_over" and not (action == "acquire" and holder is None):
+            if action == "acquire" and holder and holder.startswith(_PARKED):
+                raise TurnParked
             return False
         if action != "check":
-            rows.set_lapsing(_turn_key(name), None if action == "release" else turn_id, duration)
+            value = {"release": None, "park": _PARKED + turn_id}.get(action, turn_id)
+            rows.set_lapsing(_turn_key(name), value, duration)
         if head:
-            rows.update(name, **self._renew(head, rows.now, resumes=True))
+            self._note_use(rows, head, resumes=True)
         return True
 
-    def _renew(self, head: HeadRow, now: int, *, resumes: bool = False) -> dict[str, int]:
+    def _note_use(self, rows: Rows, head: HeadRow, *, resumes: bool = False) -> None:
+        before = head.copy()
+        times = self._renew(head, rows.now, resumes=resumes)
+        # A read of a conversation that is kept for good changes nothing, and so does not wait for the disk.
+        if head != before:
+            rows.update(head["name"], **times)
+
+    def _renew(self, head: HeadRow, now: int, *, resumes: bool = False) -> dict[str, int | None]:
         """Moves the head's times on, and returns them."""
-        # Never back: a service with a short ttl must not delete what another wants kept.
-        times = {"expires_at": max(head["expires_at"], now + self._timing.ttl)}
-        times["review_at"] = times["expires_at"]
+        expires_at = self._timing.expiry(head, now)
+        # One later than the expiry, for the reason that `Rows.has_expired` gives.
+        times = {"expires_at": expires_at, "review_at": None if expires_at >= NEVER else expires_at + 1}
         if resumes:
             times["resumed_at"] = now if head["suspends_at"] <= now else head["resumed_at"]
             times["suspends_at"] = max(head["suspends_at"], now + self._timing.suspend_after)
@@ -138,18 +154,14 @@ def _objection(rows: Rows, head: HeadRow, write: Write) -> str | None:
 
 def _live_head(rows: Rows, name: str) -> HeadRow | None:
     head = rows.heads_named([name]).get(name)
-    if head and not _is_live(head, rows.now):
+    if head and rows.has_expired(head):
         rows.delete(head["user_key"], name)
         return None
     return head
 
 
-def _is_live(head: HeadRow, now: int) -> bool:
-    return head["archived"] or head["expires_at"] > now
-
-
 def _create(rows: Rows, name: str, write: Write) -> HeadRow:
-    expired = select(conversations.c.name).where(conversations.c.review_at <= rows.now, ~conversations.c.archived)
+    expired = select(conversations.c.name).where(conversations.c.review_at <= rows.now, rows.expired())
     rows.execute(conversations.delete().where(conversations.c.name.in_(expired.limit(_SWEPT_PER_CREATION))))
     return new_head(name, write.address, secrets.token_hex(12), write.stored_at or rows.now)
 

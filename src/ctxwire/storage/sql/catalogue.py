@@ -33,5 +33,5 @@ class Catalogue:
 
     async def transact(self, work: Callable[[Rows], T], timeout: float | None = None) -> T:
         return await self.database.transact(
-            lambda connection: work(Rows(self.database, connection, self._timing.now())), timeout=timeout
+            lambda connection: work(Rows(self.database, connection, self._timing)), timeout=timeout
         )

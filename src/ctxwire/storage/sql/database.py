@@ -21,6 +21,8 @@ Row = Mapping[str, Any]
 
 
 class Database(ABC):
+    is_postgres = False
+
     def __init__(self, engine: Engine, title: str, threads: int, timeout: float) -> None:
         self.title = title
         self.timeout = timeout
@@ -36,15 +38,25 @@ class Database(ABC):
         self, work: Callable[[Connection], T], *, timeout: float | None = None, migrates: bool = True
     ) -> T:
         """`work` must be safe to repeat: the answer to a commit can be lost."""
+
+        def attempt(seconds: float) -> T:
+            if migrates and not self._ready:
+                self._attempt(self._migrate, seconds)
+                self._ready = True
+            return self._attempt(work, seconds)
+
+        return await self._in_thread(attempt, timeout or self.timeout)
+
+    async def _in_thread(self, attempt: Callable[[float], T], timeout: float) -> T:
+        """Repeats `attempt` through passing failures. It is given the seconds that are left."""
         # Threads do not survive a fork, and an inherited connection would be shared with the parent.
         if self._process not in (None, os.getpid()):
             raise InvalidConfig("This store's database was open when the process forked. Close it before the fork.")
         self._process = os.getpid()
-        timeout = timeout or self.timeout
         failures = ["It did not answer."]
         try:
             async with asyncio.timeout(timeout):
-                running = self._threads.submit(self._run, work, time.monotonic() + timeout, failures, migrates)
+                running = self._threads.submit(self._run, attempt, time.monotonic() + timeout, failures)
                 self._running.add(running)
                 running.add_done_callback(self._running.discard)
                 return await asyncio.wrap_future(running)
@@ -62,6 +74,13 @@ class Database(ABC):
         ended, self._threads = self._threads, self._new_threads()
         ended.shutdown(wait=False)
         self._ready, self._process = False, None
+
+    async def wipe_deleted(self) -> None:  # noqa: B027
+        """Overwrites what deleted rows have left in the files. A database server does that in its own time."""
+
+    @property
+    def is_migrated(self) -> bool:
+        return self._ready
 
     def exists(self) -> bool:
         """False if connecting would create it."""
@@ -103,17 +122,14 @@ class Database(ABC):
                 asyncio.gather(*map(asyncio.wrap_future, work), return_exceptions=True), self.timeout
             )
 
-    def _run(self, work: Callable[[Connection], T], deadline: float, failures: list[str], migrates: bool) -> T:
+    def _run(self, attempt: Callable[[float], T], deadline: float, failures: list[str]) -> T:
         for pause in self._pauses():
             if pause:
                 time.sleep(pause)
             if (left := deadline - time.monotonic()) <= 0:
                 break
             try:
-                if migrates and not self._ready:
-                    self._attempt(self._migrate, left)
-                    self._ready = True
-                return self._attempt(work, left)
+                return attempt(left)
             except exc.DBAPIError as error:
                 if not self._may_pass(error):
                     raise

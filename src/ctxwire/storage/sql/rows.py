@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
-from sqlalchemy import BindParameter, Connection, Select, bindparam, select, tuple_
+from sqlalchemy import BindParameter, ColumnElement, Connection, Select, bindparam, select, tuple_
 
-from ctxwire.storage.backend import Found, Page, Read, Scope
-from ctxwire.storage.naming import parse_address, tenant_key, user_key, user_key_in
-from ctxwire.storage.records import START, Commit, Head, Record, Tip, tip_of
+from ctxwire.storage.backend import Erasure, Found, Page, Read, Scope, Timing
+from ctxwire.storage.naming import parse_address, tenant_key, user_key_in
+from ctxwire.storage.records import NEVER, START, Commit, Head, Record, Tip, tip_of
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.schema import artifacts, conversations, entries, fields, lapsing
 
@@ -66,16 +66,21 @@ def new_head(name: str, address: str, incarnation: str, created_at: int) -> Head
     )
 
 
+def _mark_key(subject: str) -> str:
+    return f"{subject}:erased"
+
+
 def _changing_part(head: HeadRow) -> dict[str, object]:
     return {column: value for column, value in head.items() if column not in ("tenant_key", "user_key", "address")}
 
 
 class Rows:
-    def __init__(self, database: Database, connection: Connection, now: int) -> None:
+    def __init__(self, database: Database, connection: Connection, timing: Timing) -> None:
         self.database = database
         self.connection = connection
         self.execute = connection.execute
-        self.now = now
+        self.now = timing.now()
+        self._has_expiry = timing.ttl is not None or timing.retention is not None
         self._stored: set[str] = set()
         self._new_entries: list[dict[str, Any]] = []
         self._new_artifacts: list[dict[str, Any]] = []
@@ -195,10 +200,33 @@ class Rows:
         if value is not None:
             self.execute(lapsing.insert(), {"key": key, "value": value, "expires_at": self.now + duration})
 
+    def erased_at(self, name: str) -> int:
+        """When a conversation or its user was last erased, or 0."""
+        marks = self.get_lapsing([_mark_key(name), _mark_key(user_key_in(name))])
+        return max(map(int, marks.values()), default=0)
+
+    def mark(self, erasure: Erasure) -> None:
+        key = _mark_key(erasure.subject)
+        # Never back, since processes' clocks differ.
+        at = max(erasure.at, int(self.get_lapsing([key]).get(key, 0)))
+        self.set_lapsing(key, b"%d" % at, NEVER - self.now)
+
+    def has_expired(self, head: HeadRow) -> bool:
+        if head["archived"] or head["expires_at"] > self.now:
+            return False
+        # 0.1.0 gave every conversation an expiry, asked for or not. Only it made these two times equal.
+        return self._has_expiry or head["review_at"] != head["expires_at"]
+
+    def expired(self) -> ColumnElement[bool]:
+        """The rows for which `has_expired` holds."""
+        column = conversations.c
+        is_over = ~column.archived & (column.expires_at <= self.now)
+        return is_over if self._has_expiry else is_over & column.review_at.is_distinct_from(column.expires_at)
+
     def select_in(self, scope: Scope) -> Select[Any]:
-        query = select(conversations).where(conversations.c.archived | (conversations.c.expires_at > self.now))
-        if scope.tenant_id and scope.user_id:
-            return query.filter_by(user_key=user_key(scope.tenant_id, scope.user_id))
+        query = select(conversations).where(~self.expired())
+        if scope.user_key:
+            return query.filter_by(user_key=scope.user_key)
         return query.filter_by(tenant_key=tenant_key(scope.tenant_id)) if scope.tenant_id else query
 
     def _found(self, query: Select[Any]) -> list[Found]:

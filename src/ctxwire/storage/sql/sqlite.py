@@ -2,6 +2,7 @@
 
 import itertools
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -10,16 +11,18 @@ from typing import Any
 from sqlalchemy import Connection, Insert, StaticPool, Table, Update, bindparam, create_engine, event, exc
 from sqlalchemy.dialects.sqlite import insert
 
-from ctxwire.errors import InvalidConfig
+from ctxwire.errors import InvalidConfig, StoreUnavailable
 from ctxwire.storage.sql.database import Database, Row
 
 _PAUSE_WHEN_LOCKED = 0.002
+# It takes as long as copying the file.
+_REWRITE_SECONDS = 600
+# With these a commit survives a power cut. On macOS, that takes fullfsync.
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON")
 
 
 class Sqlite(Database):
-    """With `synchronous`, a commit also survives a power cut."""
-
-    def __init__(self, url: str, timeout: float, *, synchronous: bool) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
         try:
             # No busy timeout: SQLite's own sleeps up to 100 ms, and some statements skip it.
             engine = create_engine(
@@ -33,12 +36,33 @@ class Sqlite(Database):
 
         @event.listens_for(engine, "connect")
         def prepare(connection: sqlite3.Connection, _: object) -> None:
-            level = "FULL" if synchronous else "NORMAL"
-            for pragma in ("journal_mode=WAL", f"synchronous={level}", "foreign_keys=ON", "secure_delete=ON"):
+            for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}").fetchall()
 
         # One thread: SQLite has one writer at a time anyway.
         super().__init__(engine, f"SQLite at {engine.url.database or ':memory:'}", 1, timeout)
+
+    async def wipe_deleted(self) -> None:
+        if self.exists():
+            await self._in_thread(self._rewrite, _REWRITE_SECONDS)
+            await self._in_thread(self._empty_log, _REWRITE_SECONDS)
+
+    def _rewrite(self, _seconds: float) -> None:
+        # secure_delete is not enough: a row that SQLite once moved to another page can have a stale copy in the first.
+        with self._engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM")
+
+    def _empty_log(self, _seconds: float) -> None:
+        deadline = time.monotonic() + self.timeout
+        with self._engine.connect() as connection:
+            # The answer begins with 1 if another connection was in the way.
+            while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                if time.monotonic() > deadline:
+                    raise StoreUnavailable(
+                        f"{self.title}: another program keeps a transaction open, so erased text is still in the "
+                        "file or its log. End that transaction, and erase again."
+                    )
+                time.sleep(_PAUSE_WHEN_LOCKED)
 
     def exists(self) -> bool:
         return Path(self._engine.url.database or "").is_file()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from ctxwire.storage.backend import Page, Read, Receipt, Write
+from ctxwire.storage.backend import Erasure, Page, Read, Receipt, Write
 from ctxwire.storage.naming import user_key_in
 from ctxwire.storage.records import START, WRITE_ID_LENGTH, Tip, commits_in
 from ctxwire.storage.sql.catalogue import Catalogue
@@ -40,13 +40,15 @@ class Archive(Catalogue):
     async def read(self, name: str, read: Read) -> Page | None:
         return await self.transact(lambda rows: (head := locked_head(rows, name)) and rows.page(head, read))
 
-    async def tail(self, name: str) -> Tail | None:
-        def work(rows: Rows) -> Tail | None:
+    async def tail(self, name: str) -> tuple[Tail | None, int]:
+        """Also returns when the conversation or its user was last erased, or 0."""
+
+        def work(rows: Rows) -> tuple[Tail | None, int]:
             if (head := locked_head(rows, name)) is None:
-                return None
+                return None, rows.erased_at(name)
             # It is about to be in Redis again, so a sweep that found it absent must leave it.
-            rows.update(name, archived=True, review_at=rows.now + self._timing.ttl)
-            return _tail(rows, head)
+            rows.update(name, archived=True, review_at=rows.now + self._timing.idle)
+            return _tail(rows, head), rows.erased_at(name)
 
         return await self.transact(work)
 
@@ -96,15 +98,16 @@ class Archive(Catalogue):
 
         return await self.transact(work, _MERGE_SECONDS if merging else None)
 
-    async def erase(self, user_key: str, name: str | None, incarnations: Collection[str]) -> dict[str, str]:
+    async def erase(self, erasure: Erasure, incarnations: Collection[str]) -> dict[str, str]:
         """Also bars `incarnations` for good. Returns the incarnation of each conversation that it had."""
 
         def work(rows: Rows) -> dict[str, str]:
-            self.database.lock(rows.connection, exclusive=[user_key])
-            had = {head["name"]: head["incarnation"] for head in rows.delete(user_key, name)}
+            self.database.lock(rows.connection, exclusive=[erasure.user_key])
+            rows.mark(erasure)
+            had = {head["name"]: head["incarnation"] for head in rows.delete(erasure.user_key, erasure.name)}
             if dead := [{"incarnation": incarnation} for incarnation in {*incarnations, *had.values()}]:
                 rows.execute(self.database.insert(erased).on_conflict_do_nothing(), dead)
-            rows.set_lapsing(_erasure_key(user_key), secrets.token_bytes(8), _MINUTE)
+            rows.set_lapsing(_erasure_key(erasure.user_key), secrets.token_bytes(8), _MINUTE)
             return had
 
         return await self.transact(work)

@@ -8,8 +8,9 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from ctxwire.errors import StoreUnavailable
+from ctxwire.errors import ConversationDamaged, StoreUnavailable
 from ctxwire.model.identity import Address
+from ctxwire.storage.backend import Scope
 from ctxwire.storage.tiers.courier import Courier
 from ctxwire.storage.tiers.hot import Hot
 from ctxwire.storage.tiers.syncing import Synced, Syncer
@@ -52,6 +53,7 @@ class Archiver:
         self._wrote_unnoted = False
         self._background: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
         self._rounds: dict[asyncio.AbstractEventLoop, _Round] = {}
+        self._round_of: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[Synced]] = {}
 
     def every(self, seconds: float, work: Work) -> None:
         self.chores.append(Chore(seconds, work))
@@ -75,10 +77,16 @@ class Archiver:
             names: set[str] = set()
             current = self._rounds[loop] = _Round(names, _detached(self._run_round(names, current)))
         current.names.add(name)
+        self._round_of[loop, name] = current.task
         synced = await asyncio.shield(current.task)
         if name in synced.failures:
             raise synced.failures[name]
         return synced
+
+    async def await_round(self, name: str) -> Synced | None:
+        """The outcome of the last `now` for this conversation, if that is still under way."""
+        task = self._round_of.get((asyncio.get_running_loop(), name))
+        return await asyncio.shield(task) if task else None
 
     async def flush(self) -> None:
         await self.flush_logs()
@@ -94,6 +102,16 @@ class Archiver:
         synced.check()
         if failure:
             raise failure
+
+    async def flush_for_listing(self, scope: Scope) -> None:
+        """Brings a scope up to date in the archive. A damaged conversation does not keep the others from a list."""
+        if not scope.user_key:
+            await self.flush_logs(needs=lambda _: False)
+            return
+        synced = await self._syncer.sync(await self._hot.directory.names(scope.user_key))
+        for failure in synced.failures.values():
+            if not isinstance(failure, ConversationDamaged):
+                raise failure
 
     async def run(self, first: Iterable[Work] = ()) -> None:
         """Until it is cancelled. Each of `first` is done once, however many tries that takes."""
@@ -116,6 +134,7 @@ class Archiver:
 
     async def _run_round(self, names: set[str], previous: _Round | None) -> Synced:
         loop = asyncio.get_running_loop()
+        taken: list[str] = []
         try:
             if previous:
                 await asyncio.wait([previous.task])
@@ -123,6 +142,9 @@ class Archiver:
             taken = [names.pop() for _ in range(len(names))]
             return await self._syncer.sync(taken)
         finally:
+            for name in [*taken, *names]:
+                if self._round_of.get((loop, name)) is asyncio.current_task():
+                    del self._round_of[loop, name]
             if self._rounds[loop].names is names:
                 del self._rounds[loop]
 

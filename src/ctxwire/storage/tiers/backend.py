@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 from ctxwire.errors import StoreUnavailable
-from ctxwire.storage.backend import Found, LeaseAction, Page, Read, Receipt, Scope, Write
+from ctxwire.storage.backend import Erasure, Found, LeaseAction, Page, Read, Receipt, Scope, Write
 from ctxwire.storage.prompts import Kept, Recording, by_id
-from ctxwire.storage.redis.backend import Detour, in_batches
+from ctxwire.storage.redis.backend import Detour, Ticket
+from ctxwire.storage.redis.client import in_batches
 from ctxwire.storage.sql.prompts import find_prompts
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.archiver import Archiver
@@ -15,6 +17,7 @@ from ctxwire.storage.tiers.courier import Courier
 from ctxwire.storage.tiers.hot import Hot, base_of
 from ctxwire.storage.tiers.sweeping import Rule, reopen_reviews, sweep
 from ctxwire.storage.tiers.syncing import Syncer
+from ctxwire.storage.tiers.write_through import WriteThrough
 
 T = TypeVar("T")
 
@@ -33,20 +36,21 @@ class TieredBackend:
         # Every archiver sweeps, since only some may have the rule.
         self.archiver.every(_SWEEP_EVERY, self.sweep)
         self.rule: Rule | None = None
-        self._write_through = write_through
+        self._write_through = WriteThrough(hot, archive, self.archiver) if write_through else None
         self.swap, self.forget = hot.swap, hot.forget
 
     async def write(self, name: str, write: Write) -> Receipt:
         if self._write_through:
-            return await self._in_time(self._write_and_archive(name, write))
+            return await self._in_time(self._write_and_archive(name, write, self._write_through))
         try:
-            return await self._with_detours(name, lambda ticket: self.hot.write(name, write, ticket))
+            receipt, _ = await self._with_detours(name, partial(self.hot.attempt_write, name, write))
+            return receipt
         finally:
             # Also after a failure, since the write may have been made.
             self.archiver.soon(name)
 
     async def read(self, name: str, read: Read) -> Page | None:
-        async def attempt(ticket: str | None) -> Page | None:
+        async def attempt(ticket: Ticket | None) -> Page | None:
             # A ticket here means that the archive has nothing either.
             return None if ticket else await self._read_tiers(name, read)
 
@@ -62,7 +66,7 @@ class TieredBackend:
             self._courier.send(recording, place)
 
     async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
-        async def attempt(_: str | None) -> tuple[list[Kept], int]:
+        async def attempt(_: Ticket | None) -> tuple[list[Kept], int]:
             try:
                 return await self.hot.find_prompts(name, ids)
             except Detour as detour:
@@ -89,18 +93,19 @@ class TieredBackend:
     async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
         # Else whoever asks what changed since their last look would miss what was archived late.
         if before is None:
-            await self.archiver.flush_logs(needs=lambda _: False)
+            await self.archiver.flush_for_listing(scope)
         return await self.archive.newest(scope, since, before, limit)
 
-    async def erase(self, user_key: str, name: str | None) -> list[str]:
-        # The archive first: from then on no archiver accepts these incarnations, and no restore finds them.
-        names = [name] if name else await self.hot.names(user_key)
-        in_redis = {found.name: found.head["incarnation"] for found in await self.hot.peek(names)}
-        archived = await self.archive.erase(user_key, name, in_redis.values())
-        await in_batches(
-            self.hot.drop(each, ends_turn=True, incarnations=filter(None, (in_redis.get(each), archived.get(each))))
-            for each in {*names, *archived}
-        )
+    async def erase(self, erasure: Erasure) -> list[str]:
+        async with self.hot.erasing(erasure) as names:
+            in_redis = {found.name: found.head["incarnation"] for found in await self.hot.peek(names)}
+            # The archive first: from then on no archiver accepts these incarnations, and no restore finds them.
+            archived = await self.archive.erase(erasure, in_redis.values())
+            await in_batches(
+                self.hot.drop(each, ends_turn=True, incarnations=filter(None, (in_redis.get(each), archived.get(each))))
+                for each in {*names, *archived}
+            )
+        await self.archive.database.wipe_deleted()
         return list(in_redis | archived)
 
     async def sweep(self, *, review: bool = False) -> int:
@@ -110,17 +115,19 @@ class TieredBackend:
 
     async def adopt(self) -> None:
         """Archives what was stored before there was an archive, and checks what may have rolled back."""
-        (await self._syncer.sync(await self.hot.names("*", "head"))).check()
+        (await self._syncer.sync(await self.hot.all_names())).check()
 
     async def close(self) -> None:
+        if self._write_through:
+            await self._write_through.close()
         await self.archiver.close()
         await self._courier.close()
         await asyncio.gather(self.hot.close(), self.archive.close())
 
-    async def _write_and_archive(self, name: str, write: Write) -> Receipt:
+    async def _write_and_archive(self, name: str, write: Write, write_through: WriteThrough) -> Receipt:
         while True:
-            receipt = await self._with_detours(name, lambda ticket: self.hot.write(name, write, ticket))
-            if receipt.write_id in (await self.archiver.now(name)).writes:
+            receipt, written = await self._with_detours(name, partial(self.hot.write_for_archive, name, write))
+            if await write_through.archive(name, receipt.write_id, written):
                 return receipt
             # Someone else archived it, or Redis lost it first.
             if archived := await self.archive.receipt(name, write, receipt):
@@ -159,7 +166,7 @@ class TieredBackend:
             artifacts=rest.artifacts | page.artifacts,
         )
 
-    async def _with_detours(self, name: str, attempt: Callable[[str | None], Awaitable[T]]) -> T:
+    async def _with_detours(self, name: str, attempt: Callable[[Ticket | None], Awaitable[T]]) -> T:
         """`attempt` is given a ticket once the archive has said that there is no such conversation."""
         self.archiver.start()
         try:
@@ -167,13 +174,16 @@ class TieredBackend:
         except Detour as detour:
             return await self._in_time(self._follow(name, detour.ticket, attempt))
 
-    async def _follow(self, name: str, ticket: str | None, attempt: Callable[[str | None], Awaitable[T]]) -> T:
+    async def _follow(self, name: str, ticket: Ticket | None, attempt: Callable[[Ticket | None], Awaitable[T]]) -> T:
         while True:
             if ticket is None:
                 await self.archiver.now(name)
-            elif tail := await self.archive.tail(name):
-                await self.hot.restore(name, tail, ticket)
-                ticket = None
+            else:
+                tail, erased_at = await self.archive.tail(name)
+                ticket = ticket._replace(erased_at=erased_at)
+                if tail:
+                    await self.hot.restore(name, tail, ticket)
+                    ticket = None
             try:
                 return await attempt(ticket)
             except Detour as detour:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ctxwire.errors import StoreUnavailable
-from ctxwire.storage.backend import Timing
+from ctxwire.storage.backend import Receipt, Timing, Write
 from ctxwire.storage.records import WRITE_ID_LENGTH, Head, Tip, commits_in, tip_of
-from ctxwire.storage.redis.backend import RedisBackend, as_dict, format_record, in_batches, parse_head, parse_records
-from ctxwire.storage.redis.client import RedisClient, Script
-from ctxwire.storage.redis.keys import key_in
+from ctxwire.storage.redis.backend import RedisBackend, Ticket, as_dict, format_record, parse_head, parse_records
+from ctxwire.storage.redis.client import RedisClient, Script, in_batches
+from ctxwire.storage.redis.keys import conversation_keys, key_in
 from ctxwire.storage.redis.lane import Word
 from ctxwire.storage.redis.url import Server
 from ctxwire.storage.tiers.parcels import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail
@@ -22,6 +22,17 @@ _BACKLOG, _CONFIRM, _DISTRUST, _RESTORE, _BUCKETS = map(
 class Hot(RedisBackend):
     def __init__(self, client: RedisClient, timing: Timing) -> None:
         super().__init__(client, timing, tiered=True)
+
+    async def write_for_archive(self, name: str, write: Write, ticket: Ticket | None) -> tuple[Receipt, Backlog | None]:
+        """Also returns the write as the archive needs it, unless it is a repeat."""
+        receipt, described = await self.attempt_write(name, write, ticket, describes=True)
+        if not described:
+            return receipt, None
+        state, expires_at, previous_id = described
+        head = parse_head(state, expires_at)
+        since = Tip(receipt.version - len(write.entries), previous_id.decode())
+        commit = write.as_commit(since.version, head["updated_at"])
+        return receipt, Backlog(name, write.address, head, None, base_of(head), since, [commit], dict(write.artifacts))
 
     async def unarchived(self, waited: int | None = None) -> tuple[list[str], StoreUnavailable | None]:
         """Those marked at least `waited` milliseconds ago, or all; and the error of a server that could not say."""
@@ -89,6 +100,14 @@ class Hot(RedisBackend):
         }
         return str((await self.run(_CONFIRM, backlog.name, call))[0].decode())
 
+    async def check_after_commit(self, written: Backlog) -> None:
+        """Makes sure that whoever reads next sees a write that is now archived, also if Redis has lost it meanwhile."""
+        bucket, keys = conversation_keys(written.name)
+        state = await self.client.command(bucket, "HGET", keys[0], "state")
+        # Usually it is still the last, which a plain command shows for a third of a script's cost.
+        if not state or f'"last_id":"{written.head["last_id"]}"'.encode() not in state:
+            await self.confirm(written, written.head)
+
     async def distrust(self, name: str, seen: Head, *, resend: bool = False, delay: int = 0) -> None:
         call = {"name": name, "incarnation": seen["incarnation"], "resend": resend, "delay": delay}
         await self.run(_DISTRUST, name, call)
@@ -102,7 +121,7 @@ class Hot(RedisBackend):
             if head["expires_at"] > now or head["archived"] < head["version"]
         }
 
-    async def restore(self, name: str, tail: Tail, ticket: str) -> None:
+    async def restore(self, name: str, tail: Tail, ticket: Ticket) -> None:
         """Does nothing if someone else came first, or if the ticket is no longer good."""
         keyed = ((key, f"{at.version}:{at.id[:WRITE_ID_LENGTH]}:{digest}") for key, (at, digest) in tail.keyed.items())
         parts: list[list[Word]] = [
@@ -115,7 +134,8 @@ class Hot(RedisBackend):
         stored: dict[str, Any] = dict(tail.head)
         head = {part: stored[part] for part in Head.__annotations__ if stored[part] is not None}
         head |= {"base": tail.base.version, "base_id": tail.base.id, "base_size": tail.base_size}
-        call = {"ticket": ticket, "address": tail.address, "head": head, "counts": list(map(len, parts))}
+        call = {"address": tail.address, "head": head, "counts": list(map(len, parts))}
+        call |= await self.redeem(name, ticket)
         await self.run(_RESTORE, name, call, [word for part in parts for word in part])
 
 

@@ -15,7 +15,8 @@ class Backlog(NamedTuple):
     name: str
     address: str
     head: Head
-    epoch: str
+    # Under which Redis was asked for all that is unarchived. None for a single write.
+    epoch: str | None
     base: Tip
     since: Tip
     commits: list[Commit]

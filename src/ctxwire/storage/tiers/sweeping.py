@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlalchemy import select
 
-from ctxwire.storage.records import FOREVER
+from ctxwire.storage.records import DAY, FOREVER
 from ctxwire.storage.sql.rows import HeadRow, Rows
 from ctxwire.storage.sql.schema import conversations, lapsing, swept
 from ctxwire.storage.tiers.archive import Archive, locked_head
@@ -17,7 +17,6 @@ Rule = Callable[[str], Awaitable[int | None]]
 
 _AT_ONCE = 200
 _HOUR = 3_600_000
-_DAY = 24 * _HOUR
 
 
 async def sweep(hot: Hot, archive: Archive, rule: Rule | None) -> int:
@@ -34,7 +33,7 @@ async def sweep(hot: Hot, archive: Archive, rule: Rule | None) -> int:
             if until is None:
                 if days is None and rule:
                     days = await rule(head["address"])
-                until = now + _HOUR if days is None else None if days == FOREVER else head["updated_at"] + days * _DAY
+                until = now + _HOUR if days is None else None if days == FOREVER else head["updated_at"] + days * DAY
             deleted += await archive.transact(partial(_keep_until, seen=head, until=until, now=now))
     return deleted
 

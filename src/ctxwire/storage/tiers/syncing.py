@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ctxwire.errors import StoreUnavailable
+from ctxwire.errors import ConversationDamaged, StoreUnavailable
 from ctxwire.model import limits
 from ctxwire.model.identity import Address
 from ctxwire.storage.naming import parse_address
@@ -37,7 +37,7 @@ class Synced:
 
     writes: set[str] = field(default_factory=set)
     failures: dict[str, StoreUnavailable] = field(default_factory=dict)
-    # Those of the failures whose start the archive has lost.
+    # Of those whose start the archive has lost.
     broken: dict[str, Address] = field(default_factory=dict)
 
     def check(self) -> None:
@@ -132,7 +132,7 @@ class Syncer:
             await self._hot.distrust(backlog.name, backlog.head, delay=_RETRY_BROKEN_AFTER)
             address = synced.broken[backlog.name] = parse_address(backlog.address)
             named = ", ".join(f"{part} {value!r}" for part, value in address._asdict().items() if value)
-            raise StoreUnavailable(
+            raise ConversationDamaged(
                 f"The archive lacks the start of a conversation, and that start has left Redis: {named}. "
                 "Check the archive's URL, restore it from a backup, or erase the conversation."
             )

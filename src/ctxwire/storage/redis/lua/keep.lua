@@ -34,4 +34,8 @@ while oldest <= newest - call.most do
 end
 redis.call('HSET', PROMPTS, 'oldest', whole(oldest), 'newest', whole(newest), 'most', whole(call.most))
 keep(head, PROMPTS)
+if not head.has_prompts then
+  head.has_prompts = true
+  save(head)
+end
 return { 'ok', place }

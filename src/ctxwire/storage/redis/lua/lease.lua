@@ -3,17 +3,20 @@ local action = call.action
 local takes = action == 'acquire' or action == 'take_over'
 local head = (takes or action == 'renew') and load_head()
 if takes then
-  local first = detour(head)
+  local first = detour(head, 'use')
   if first then return first end
   if head and head.closed then return { 'closed' } end
 end
 
-local holder = get_unless_lapsed(TURN)
+local parked, holder = string.match(get_unless_lapsed(TURN), '^(~?)(.*)$')
+if parked ~= '' and action == 'check' then return { 'refused' } end
 if holder ~= call.turn_id and action ~= 'take_over' and not (action == 'acquire' and holder == '') then
-  return { 'refused' }
+  return { parked ~= '' and action == 'acquire' and 'parked' or 'refused' }
 end
 if action == 'release' then
   redis.call('DEL', TURN)
+elseif action == 'park' then
+  set_for(TURN, '~' .. call.turn_id, call.duration)
 elseif action ~= 'check' then
   set_for(TURN, call.turn_id, call.duration)
 end

@@ -6,8 +6,10 @@ local server_now = time[1] * 1000 + math.floor(time[2] / 1000)
 local now = call.now or server_now
 
 -- The last two belong to the conversation's bucket.
-local HEAD, LOG, KEYED, FIELDS, ARTIFACTS, RECENT, PROMPTS, TURN, UNARCHIVED, DROPPED = unpack(KEYS)
-local MINUTE = 60000
+local HEAD, LOG, KEYED, FIELDS, ARTIFACTS, RECENT, PROMPTS, TURN, TICKET, UNARCHIVED, ONLY_COPIES = unpack(KEYS)
+local MINUTE, DAY = 60000, 86400000
+-- As in records.py.
+local NEVER, FOREVER = 32503680000000, -1
 
 local function whole(number)
   return string.format('%d', number)
@@ -49,8 +51,22 @@ local function is_unarchived(head)
   return head.epoch and head.archived < head.version
 end
 
+local function conversation_name()
+  return string.match(HEAD, '}:(.*):head$')
+end
+
 local function delete_parts()
   redis.call('UNLINK', HEAD, LOG, KEYED, FIELDS, ARTIFACTS, RECENT, PROMPTS)
+  redis.call('ZREM', ONLY_COPIES, conversation_name())
+end
+
+-- A conversation may rightly lack any of these, so its head says how many it has.
+local function count_parts()
+  return redis.call('EXISTS', KEYED, FIELDS, ARTIFACTS, RECENT)
+end
+
+local function fail_as_damaged()
+  error({ err = 'DAMAGED' })
 end
 
 -- `expires_at` is stored beside the state, so that a read can move it without encoding all the rest.
@@ -63,47 +79,64 @@ local function stored_head(...)
   return head, state, further
 end
 
+-- False if there is no conversation. What remains of one whose head or log was evicted makes way for the archive's copy.
 local function load_head(...)
   local head, state, further = stored_head(...)
-  if head and head.expires_at <= now and not is_unarchived(head) then
-    delete_parts()
-    return false
+  if not head then
+    if tonumber(redis.call('ZSCORE', ONLY_COPIES, conversation_name()) or 0) > now then fail_as_damaged() end
+    if redis.call('EXISTS', LOG, PROMPTS) + count_parts() == 0 then return false end
+    if not call.tiered then fail_as_damaged() end
+  elseif head.expires_at > now or is_unarchived(head) then
+    if redis.call('LLEN', LOG) == head.version - head.base then return head, state, further end
+    if not (call.tiered and head.epoch) then fail_as_damaged() end
   end
-  if redis.call('LLEN', LOG) ~= (head and head.version - head.base or 0) then
-    error({ err = 'CTXWIRE A part of the conversation is missing. Set maxmemory-policy to noeviction' })
-  end
-  return head, state, further
+  delete_parts()
+  return false
 end
 
 -- Gives a part the conversation's deadline. 0 is none.
 local function keep(head, key)
-  local deadline = head.kept_until
-  if key == RECENT then
-    deadline = math.min(deadline > 0 and deadline or math.huge, head.recent_at + 2 * MINUTE)
-  end
-  if deadline == 0 then return redis.call('PERSIST', key) end
-  redis.call('PEXPIREAT', key, whole(deadline - now + server_now))
+  if head.kept_until == 0 then return redis.call('PERSIST', key) end
+  redis.call('PEXPIREAT', key, whole(head.kept_until - now + server_now))
 end
 
 -- Keys are kept a little past `expires_at`, so that most calls need not move their deadlines.
-local function save(head, has_new_parts)
-  local before = head.kept_until
-  if is_unarchived(head) then
-    head.kept_until = 0
-  elseif before < head.expires_at then
-    head.kept_until = head.expires_at + math.min(MINUTE, math.floor((head.expires_at - now) / 100))
-  end
-  local expires_at = head.expires_at
-  head.expires_at = nil
-  redis.call('HSET', HEAD, 'state', cjson.encode(head), 'expires_at', whole(expires_at))
-  if has_new_parts or head.kept_until ~= before then
-    for part = 1, 7 do keep(head, KEYS[part]) end
-  end
+local function deadline_of(head)
+  if is_unarchived(head) or head.expires_at >= NEVER then return 0 end
+  local slack = head.kept_until - head.expires_at
+  if slack >= 0 and slack <= MINUTE then return head.kept_until end
+  return head.expires_at + math.min(MINUTE, math.floor((head.expires_at - now) / 100))
 end
 
--- Never to an earlier time: a service with a short ttl must not delete what another wants kept.
+-- Returns the state as it was stored.
+local function save(head, has_new_parts)
+  local deadline, expires_at = deadline_of(head), head.expires_at
+  local has_moved = deadline ~= head.kept_until
+  head.kept_until = deadline
+  head.expires_at = nil
+  local state = cjson.encode(head)
+  head.expires_at = expires_at
+  redis.call('HSET', HEAD, 'state', state, 'expires_at', whole(expires_at))
+  if has_new_parts or has_moved then
+    for part = 1, 7 do keep(head, KEYS[part]) end
+    -- By this, one whose keys were all evicted is told from one that was never written.
+    if not head.epoch then redis.call('ZADD', ONLY_COPIES, whole(expires_at), conversation_name()) end
+  end
+  return state
+end
+
+-- The rule is that of Timing.expiry. With an archive, `ttl` only says when a conversation leaves Redis.
 local function renew(head)
-  head.expires_at = math.max(head.expires_at, now + call.ttl)
+  local wanted, days = now + (call.ttl or DAY), head.retention or call.retention
+  if not head.epoch then
+    if days == FOREVER or not (days or call.ttl) then
+      wanted = NEVER
+    elseif days then
+      wanted = math.max(wanted, head.updated_at + days * DAY)
+    end
+  end
+  if head.expires_at >= NEVER and (days or head.epoch) then head.expires_at = 0 end
+  head.expires_at = math.max(head.expires_at, wanted)
 end
 
 local function resume(head)
@@ -116,15 +149,25 @@ local function current_epoch()
   return string.match(redis.call('INFO', 'replication'), 'master_replid:(%x%x%x%x%x%x%x%x%x%x%x%x)')
 end
 
--- What the archive said of an absent conversation may be acted on only while this stays the same.
+-- What a caller learned elsewhere of an absent conversation may be acted on only while this stays the same.
+-- Whatever makes or erases the conversation deletes the key, and the next one is different.
 local function current_ticket()
-  return current_epoch() .. ':' .. (redis.call('GET', DROPPED) or '') .. ':' .. whole(server_now / MINUTE)
+  local ticket = redis.call('GET', TICKET)
+  if not ticket then
+    ticket = time[1] .. '.' .. time[2]
+    redis.call('SET', TICKET, ticket, 'PX', MINUTE)
+  end
+  return call.tiered and current_epoch() .. ':' .. ticket or ticket
 end
 
--- The reply that sends the caller to the archive first, if it must go there.
-local function detour(head)
-  if not call.tiered then return nil end
-  if head then return head.epoch ~= current_epoch() and { 'unchecked' } end
-  local ticket = current_ticket()
-  return call.ticket ~= ticket and { 'absent', ticket }
+-- The reply that sends the caller elsewhere first, if it must go there.
+-- A `purpose` of 'write' may make the conversation, and one of 'look' does not bring it back from the archive.
+local function detour(head, purpose)
+  if not head then
+    if purpose == 'look' then return call.tiered and { 'absent', '' } end
+    local ticket = (call.tiered or purpose == 'write') and current_ticket()
+    return ticket and call.ticket ~= ticket and { 'absent', ticket }
+  end
+  if head.parts ~= count_parts() then return { 'incomplete' } end
+  return call.tiered and head.epoch ~= current_epoch() and { 'unchecked' }
 end

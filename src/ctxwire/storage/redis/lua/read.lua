@@ -2,14 +2,14 @@
 -- Returns {outcome, state, expiry, rewinds, now, whether `known` is held, first version, records, fields, artifacts}.
 -- Each of the last three is false unless it was looked for, since an empty table costs as much as a call.
 local head, state, rewinds = load_head('rewinds')
-local first = detour(head)
+local first = detour(head, call.renew and 'use' or 'look')
 if first then return first end
 if not head then return { 'none' } end
 
 local before = head.expires_at
 if call.renew then renew(head) end
 local expires_at = head.expires_at
-if head.kept_until ~= 0 and head.kept_until < expires_at then
+if deadline_of(head) ~= head.kept_until then
   save(head)
 elseif expires_at ~= before then
   redis.call('HSET', HEAD, 'expires_at', whole(expires_at))

@@ -1,6 +1,7 @@
 #!lua
 -- Puts an archived conversation back. ARGV: call, then the records and the pairs of each part, counted in `call`.
 if load_head() or call.ticket ~= current_ticket() then return { 'changed' } end
+redis.call('DEL', TICKET)
 
 local position = 2
 local function fill(command, key, count)
@@ -23,6 +24,7 @@ redis.call('HSET', HEAD, 'address', call.address, 'rewinds', head.rewinds)
 head.rewinds = nil
 head.archived, head.archived_id, head.epoch = head.version, head.last_id, current_epoch()
 head.kept_until, head.recent_at, head.recent_version = 0, now, head.version
+head.parts, head.erased_at = count_parts(), call.erased_at
 renew(head)
 save(head, true)
 return { 'ok' }

@@ -1,10 +1,15 @@
 #!lua
 -- ARGV: call, effects, the entries, the artifacts. Returns {outcome, version, write id}.
+-- With `describes`, a new write adds what the archive needs: {…, state, expiry, the id of the entry before it}.
 local effects = cjson.decode(ARGV[2])
 local head = load_head()
-local first = detour(head)
+local first = detour(head, 'write')
 if first then return first end
 local version = head and head.version or 0
+
+-- In microseconds, and as text, since cjson would round it.
+local erased_at = head and head.erased_at or call.erased_at
+if erased_at and call.minted_at and call.minted_at <= tonumber(erased_at) then return { 'erased', version } end
 
 if head then
   local earlier_version, earlier_id, earlier_digest
@@ -44,11 +49,15 @@ if not head then
     version = 0, turns = 0, tokens = 0, size = 0, closed = false,
     created_at = stored_at, expires_at = 0, suspends_at = 0, kept_until = 0, recent_at = 0, recent_version = 0,
     base = 0, base_id = '', base_size = 0, archived = 0, archived_id = '', epoch = call.tiered and current_epoch(),
+    last_id = '', erased_at = erased_at,
   }
+  redis.call('DEL', TICKET)
+  redis.call('ZREMRANGEBYSCORE', ONLY_COPIES, 0, whole(now))
   redis.call('HSET', HEAD, 'address', call.address, 'rewinds', '')
 end
 local has_new_parts = version == head.base
 local was_unarchived = is_unarchived(head)
+local previous_id = head.last_id
 
 local records, stamp = {}, whole(stored_at) .. ' '
 for index = 1, call.count do
@@ -78,6 +87,7 @@ else
   if now - head.recent_at >= MINUTE then
     redis.call('ZREMRANGEBYSCORE', RECENT, 0, whole(head.recent_version))
     head.recent_at, head.recent_version = now, version
+    has_new_parts = true
   end
   redis.call('ZADD', RECENT, whole(head.version), call.id)
 end
@@ -87,10 +97,16 @@ head.size = head.size + effects.size
 head.turns = head.turns + (effects.turns or 0)
 head.tokens = head.tokens + (effects.tokens or 0)
 head.closed = head.closed or effects.closes or false
-head.retention = effects.retention or head.retention
+if effects.retention then
+  head.retention = effects.retention
+  head.expires_at = 0
+end
 if call.resumes or version == 0 then resume(head) end
 renew(head)
 if head.epoch and not was_unarchived then redis.call('ZADD', UNARCHIVED, whole(server_now), call.name) end
-save(head, has_new_parts)
-keep(head, effects.key and KEYED or RECENT)
+local parts = count_parts()
+has_new_parts = has_new_parts or parts ~= head.parts
+head.parts = parts
+local state = save(head, has_new_parts)
+if call.describes then return { 'ok', head.version, call.id, state, head.expires_at, previous_id } end
 return { 'ok', head.version, call.id }

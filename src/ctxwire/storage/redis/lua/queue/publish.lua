@@ -6,7 +6,7 @@ local size = tonumber(redis.call('GET', SIZE) or 0) + #body
 if redis.call('HLEN', BODIES) >= tonumber(most) or size > tonumber(most_bytes) then return 'full' end
 
 local now = redis.call('TIME')[1]
-redis.call('XADD', WAITING, '*', 'event', event, 'address', address, 'published', now)
+add(WAITING, { 'event', event, 'address', address, 'published', now })
 redis.call('HSET', BODIES, event, body)
 redis.call('INCRBY', SIZE, #body)
 return 'ok'

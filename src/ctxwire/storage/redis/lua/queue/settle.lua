@@ -12,11 +12,10 @@ if action == 'postpone' then
 elseif action == 'bury' then
   table.insert(fields, 'reason')
   table.insert(fields, reason)
-  redis.call('XADD', DEAD, '*', unpack(fields))
+  add(DEAD, fields)
 elseif action == 'retry' then
-  redis.call('XADD', WAITING, '*', unpack(fields))
+  add(WAITING, fields)
 else
   forget(fields[2])
 end
-if stream == WAITING then redis.call('XACK', WAITING, GROUP, id) end
-return redis.call('XDEL', stream, id)
+return remove(stream, id, fields[4])
