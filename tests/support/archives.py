@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import sqlalchemy as sa
 
 from ctxwire.storage.sql.schema import metadata
+from tests.support.servers import PATIENCE
 
 
 def run_sql(url, statement):
@@ -34,7 +35,7 @@ async def stalled(owner, method, work):
 
     setattr(owner, method, late)
     task = asyncio.create_task(work)
-    await asyncio.wait_for(arrived.wait(), 10)
+    await asyncio.wait_for(arrived.wait(), PATIENCE)
     try:
         yield task
     finally:

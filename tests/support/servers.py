@@ -8,20 +8,25 @@ from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 
+from tests.support.loops import StillLoop
+
+# The limit on a wait for what must happen. Only a failing test spends it, so it can outlast a stalled machine.
+PATIENCE = 120
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=10):
+def wait_until(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
 
 
-async def eventually(condition, seconds=10):
+async def eventually(condition, seconds=PATIENCE):
     async with asyncio.timeout(seconds):
         while not await condition():
             await asyncio.sleep(0.01)
@@ -33,10 +38,16 @@ def accepts_connections(port):
 
 
 @contextmanager
-def serve(app):
-    """Runs an ASGI app under uvicorn, on asyncio's own loop in a thread. Yields its URL."""
+def serve(app, loop=None):
+    """Runs an ASGI app under uvicorn in a thread, on asyncio's own loop or on the one given. Yields its URL."""
     config = uvicorn.Config(
-        app, loop="asyncio", log_config=None, ws="websockets-sansio", timeout_keep_alive=60, proxy_headers=False
+        app,
+        loop=(lambda: loop) if loop else "asyncio",
+        log_config=None,
+        ws="websockets-sansio",
+        ws_ping_interval=None,
+        timeout_keep_alive=60,
+        proxy_headers=False,
     )
     server = uvicorn.Server(config)
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:
@@ -48,6 +59,8 @@ def serve(app):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
+            if isinstance(loop, StillLoop):
+                loop.release()
             thread.join(10)
 
 
