@@ -8,7 +8,7 @@ from ctxwire.cli import app
 from tests.proxy.support import gateway_command, running
 from tests.proxy.test_config import KEY, MODEL
 from tests.support.chat import user
-from tests.support.servers import accepts_connections, free_port
+from tests.support.servers import PATIENCE, accepts_connections, free_port, wait_until
 
 
 def test_workers_share_a_conversation_and_a_shutdown_lets_a_stream_finish(tmp_path, model, redis_url):
@@ -26,12 +26,11 @@ def test_workers_share_a_conversation_and_a_shutdown_lets_a_stream_finish(tmp_pa
         chunks = sdk.chat.completions.create(model="m", messages=[user("hi")], stream=True)
         assert len(model.prompt) == 13
         process.terminate()
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(1.5)
+        wait_until(lambda: not accepts_connections(port))
+        assert process.poll() is None
         model.go_on.set()
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "答\u20287"
-        assert process.wait(30) == 0
-    assert not accepts_connections(port)
+        assert process.wait(PATIENCE) == 0
 
 
 def test_a_wrong_config_is_one_line(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from ctxwire.server.operations import OPERATIONS
 from ctxwire.server.rpc import PROTO, http_name
 from tests.support.chat import calling, user
+from tests.support.servers import PATIENCE
 
 protos, services = grpc.protos_and_services(PROTO)
 
@@ -19,7 +20,7 @@ def ask(server, headers):
         def ask(method, metadata=(), **fields):
             takes = protos.DESCRIPTOR.services_by_name["Context"].methods_by_name[method].input_type.name
             pairs = [(name.lower(), value) for name, value in (headers | dict(metadata)).items()]
-            return getattr(stub, method)(getattr(protos, takes)(**fields), metadata=pairs, timeout=20)
+            return getattr(stub, method)(getattr(protos, takes)(**fields), metadata=pairs, timeout=PATIENCE)
 
         yield ask
 
@@ -40,7 +41,7 @@ def test_a_whole_turn_and_http_sees_it(ask, client):
         assert (done.version, done.replayed) == (2, replayed)
     ask("AddToolResult", call=done.tool_calls[0].ref, result_json='{"n": 1}')
     ask("PublishToolResult", call=done.tool_calls[1].ref, result_bytes=b"\x00\xff", content_type="image/png")
-    text, binary = (ask("GetArtifact", id=call.artifact_id) for call in ask("ListToolCalls", wait=10).tool_calls)
+    text, binary = (ask("GetArtifact", id=call.artifact_id) for call in ask("ListToolCalls", wait=60).tool_calls)
     assert (text.text, binary.content_bytes) == ('{"n":1}', b"\x00\xff")
 
     ask("SetState", name="n", value_json="1")

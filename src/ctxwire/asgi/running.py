@@ -1,18 +1,20 @@
 """Runs one of ctxwire's own servers under uvicorn, in a process that is theirs to tune."""
 
 import gc
-import re
-import socket
+import logging.config
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import LOGGING_CONFIG
 
+from ctxwire.asgi.listening import ReportingServer, bind
 from ctxwire.asgi.upgrades import DecliningUpgrades
-from ctxwire.errors import InvalidConfig
+from ctxwire.asgi.workers import Supervisor
 
 # Longer than load balancers keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE = 75
@@ -22,7 +24,7 @@ _ACCEPTS_A_TICK = 32
 
 def free_address(option: str, listen: str) -> tuple[str, int]:
     """Asked before a server starts, whose own complaint names neither the option nor what to do."""
-    with _listener(option, listen) as listener:
+    with bind(option, listen) as listener:
         host, port, *_ = listener.getsockname()
     return host, port
 
@@ -37,7 +39,29 @@ def run_server(
     log_prompts: bool = False,
     **options: Any,
 ) -> None:
-    """With several `workers`, `app` names a function that makes the app."""
+    """Serves `app` until a signal stops it, and prints a line once every worker accepts connections.
+
+    With several `workers`, `app` names a function that makes the app. A start-up that fails exits with an error.
+    """
+    on_ready = partial(announce, name, listen)
+    run_and_report(on_ready, app, listen, workers=workers, verbose=verbose, log_prompts=log_prompts, **options)
+
+
+def announce(name: str, listen: str) -> None:
+    print(f"ctxwire {name} on http://{listen}", file=sys.stderr)
+
+
+def run_and_report(
+    on_ready: Callable[[], object],
+    app: ASGIApp | str,
+    listen: str,
+    *,
+    workers: int = 1,
+    verbose: bool = False,
+    log_prompts: bool = False,
+    **options: Any,
+) -> None:
+    """Does what `run_server` does, but calls `on_ready` in place of printing the line."""
     options |= {
         "http": DecliningUpgrades,
         "lifespan": "on",
@@ -51,31 +75,16 @@ def run_server(
     }
     _allow_many_connections()
     collect_seldom()
-    with _listener("listen", listen) as listener:
-        print(f"ctxwire {name} on http://{listen}", file=sys.stderr)
+    with bind("listen", listen, dual_stack=workers > 1) as listener:
         if workers > 1:
-            host, port, *_ = listener.getsockname()
-            # uvicorn shares only a socket of its own among workers.
-            listener.close()
-            uvicorn.run(app, host=host, port=port, workers=workers, factory=True, **options)
+            assert isinstance(app, str)
+            logging.config.dictConfig(options["log_config"])
+            # On Windows, uvicorn reads the number to know that the socket is shared.
+            Supervisor(app, options | {"workers": workers}, listener, workers).run(on_ready)
             return
-        server = uvicorn.Server(uvicorn.Config(app, **options))
-        with suppress(KeyboardInterrupt):
-            server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TICK - 1))])
-    if not server.started:
-        sys.exit(1)
-
-
-def _listener(option: str, listen: str) -> socket.socket:
-    if not (match := re.fullmatch(r"(.+):([0-9]{1,5})", listen)) or int(match[2]) > 65_535:
-        raise InvalidConfig(f"An address to listen on is host:port, such as 127.0.0.1:8080, and not {listen!r}.")
-    try:
-        # IPv4 first, where a name such as localhost has both.
-        family, *_, address = min(socket.getaddrinfo(match[1].strip("[]"), match[2], type=socket.SOCK_STREAM))
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise InvalidConfig(f"Cannot listen on {listen}: {cause}. Give {option} another address.") from error
+        server = ReportingServer(uvicorn.Config(app, **options), on_ready)
+        copies = [listener.dup() for _ in range(_ACCEPTS_A_TICK - 1)]
+        server.run_until_stopped([listener, *copies])
 
 
 def _log_config(verbose: bool, log_prompts: bool) -> dict[str, Any]:
