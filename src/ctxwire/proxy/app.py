@@ -26,6 +26,7 @@ from ctxwire.propagation.keyring import Keyring
 from ctxwire.proxy import conversations
 from ctxwire.proxy.chat import completions, model
 from ctxwire.proxy.config import Auth, Config, Route, Storage
+from ctxwire.proxy.delivery import deliver
 from ctxwire.proxy.entrance import Entrance, Identifier
 from ctxwire.proxy.errors import Forbidden
 from ctxwire.proxy.forward_auth import ForwardAuth, grant
@@ -85,7 +86,7 @@ class Gateway:
                 self._check_origin(Headers(scope=scope))
         except CtxwireError as error:
             return await refuse(error, scope, receive, send)
-        return await endpoint(scope, receive, send)
+        return await deliver(endpoint, scope, receive, send, self._config.timeout)
 
     def _keyring(self) -> Keyring:
         is_needed = self._identifiers and not all(route.stateless for route in self._config.routes)
