@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from starlette.types import Receive, Scope
 
 from ctxwire.model.limits import check_limit
+from ctxwire.proxy.delivery import set_patience
 from ctxwire.proxy.errors import CallerLeft, GatewayTimeout, RequestTimeout
 
 # Most requests are over by then, and need not pay for a task.
@@ -17,6 +18,7 @@ class Caller:
 
     def __init__(self, scope: Scope, receive: Receive, limit: int, patience: float) -> None:
         self._receive, self._limit, self._patience = receive, limit, patience
+        set_patience(scope, patience)
         for name, value in scope["headers"]:
             if name == b"content-length":
                 check_limit("The body", int(value), "bytes", limit)

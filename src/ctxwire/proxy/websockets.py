@@ -15,7 +15,8 @@ from ctxwire.asgi.identifiers import LOGIN_EXPIRY
 from ctxwire.asgi.problems import closing_message
 from ctxwire.errors import InvalidToken
 from ctxwire.propagation.context import current_token
-from ctxwire.proxy.errors import BadGateway
+from ctxwire.proxy.delivery import set_patience
+from ctxwire.proxy.errors import BadGateway, CallerLeft
 from ctxwire.proxy.headers import as_text
 from ctxwire.proxy.upstreams import reaching
 
@@ -29,6 +30,7 @@ _SENDABLE = {1005: _NORMAL, 1006: _GOING_AWAY}
 async def relay_websocket(
     session: aiohttp.ClientSession, url: URL, scope: Scope, receive: Receive, send: Send, limit: int, patience: float
 ) -> None:
+    set_patience(scope, patience)
     await receive()
     headers = as_text(header for header in scope["headers"] if not header[0].startswith(b"sec-websocket-"))
     with reaching(url):
@@ -82,7 +84,7 @@ async def _outward(upstream: Upstream, send: Send) -> Message:
     while (frame := await upstream.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
         try:
             await send({"type": "websocket.send", "text" if frame.type is WSMsgType.TEXT else "bytes": frame.data})
-        except OSError:
+        except (OSError, CallerLeft):
             return {"type": "websocket.disconnect", "code": _GOING_AWAY}
     if frame.type is not WSMsgType.CLOSE:
         return closing_message(BadGateway("The upstream's WebSocket broke off."))
