@@ -10,6 +10,7 @@ from ctxwire import ConversationBusy, InvalidInput, TurnLost, blocking, current_
 from ctxwire.testing import signed_headers, temporary_store
 from tests.support.apps import request, service
 from tests.support.chat import user
+from tests.support.servers import PATIENCE
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ async def test_the_middleware_releases_a_turn_that_a_plain_route_holds(keyring):
         blocking(current_conversation()).hold_turn()
         return Response()
 
-    async with temporary_store() as store, asyncio.timeout(5):
+    # With so long a lease, a release that waited for the next renewal would never end.
+    async with temporary_store(lease=30 * PATIENCE) as store, asyncio.timeout(PATIENCE):
         app = service(route, keyring=keyring, store=store)
         assert [(await request(app, signed_headers(keyring))).status_code for _ in range(2)] == [200, 200]

@@ -1,8 +1,10 @@
 import asyncio
+from unittest import mock
 
 import pytest
 
 from ctxwire import ConversationNotFound, Identity, InvalidConfig
+from tests.support.servers import PATIENCE
 
 
 class Directory:
@@ -16,6 +18,13 @@ class Directory:
         profile = {"tier": self.tier} if user.user_id != "ghost" else None
         await self.before_answering()
         return profile
+
+
+@pytest.fixture
+def lasting_claims():
+    """A claim that was left behind then blocks the next load for good, and not only for some seconds."""
+    with mock.patch("ctxwire.conversation.profiles._LOAD_MILLISECONDS", 3_600_000):
+        yield
 
 
 @pytest.fixture
@@ -74,15 +83,17 @@ async def test_an_invalidation_during_a_load_is_not_undone(loading, store, direc
     assert await load(loading) == {"tier": "gold"}
 
 
+@pytest.mark.usefixtures("lasting_claims")
 async def test_a_failed_load_is_not_cached(loading, directory):
     directory.before_answering = lambda: 1 / 0
     with pytest.raises(ZeroDivisionError):
         await load(loading)
     directory.before_answering = lambda: asyncio.sleep(0)
-    async with asyncio.timeout(5):
+    async with asyncio.timeout(PATIENCE):
         assert await load(loading) == {"tier": "silver"}
 
 
+@pytest.mark.usefixtures("lasting_claims")
 async def test_a_load_cancelled_as_it_claims_the_cache_blocks_no_other(loading, monkeypatch):
     swap = loading._sites[None].backend.swap
 
@@ -94,7 +105,7 @@ async def test_a_load_cancelled_as_it_claims_the_cache_blocks_no_other(loading, 
     monkeypatch.setattr(loading._sites[None].backend, "swap", swap_and_be_cancelled)
     with pytest.raises(asyncio.CancelledError):
         await load(loading)
-    async with asyncio.timeout(5):
+    async with asyncio.timeout(PATIENCE):
         assert await load(loading) == {"tier": "silver"}
 
 

@@ -63,18 +63,23 @@ async def test_an_error_keeps_what_arrived_and_leaves_the_key_for_the_retry(conv
     assert stored == [("half", {"incomplete": True}), ("whole", {})]
 
 
-@pytest.mark.parametrize("deadline", [asyncio.timeout, anyio.fail_after])
-async def test_a_cancelled_reply_is_stored_before_its_turn_ends(conversation, rival, deadline):
-    async def answer():
+@pytest.mark.parametrize("library", ["asyncio", "anyio"])
+async def test_a_cancelled_reply_is_stored_before_its_turn_ends(conversation, rival, library):
+    async def answer(expire):
+        async def hang():
+            expire()
+            await asyncio.Event().wait()
+
         async with conversation.turn():
-            await streamed(conversation, "half", then=asyncio.Event().wait)
+            await streamed(conversation, "half", then=hang)
 
     async def answer_in_time():
-        if deadline is asyncio.timeout:
-            async with asyncio.timeout(0.3):
-                await answer()
-        with anyio.fail_after(0.3):
-            await answer()
+        if library == "asyncio":
+            async with asyncio.timeout(None) as timeout:
+                await answer(lambda: timeout.reschedule(0))
+        else:
+            with anyio.fail_after(None) as scope:
+                await answer(lambda: setattr(scope, "deadline", 0))
 
     await conversation.version()
     with pytest.raises(TimeoutError):

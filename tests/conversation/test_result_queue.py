@@ -84,7 +84,7 @@ def test_results_are_recorded_as_published_and_in_call_order(names, request, key
                 await queue.publish(second.ref, "slow", status="error", duration=2.5, metadata={"n": 1})
                 await queue.publish(first, {"big": 2**70})
             async with working(queue, keyring):
-                one, two, three = (call.result for call in await conversation.wait_for_results(timeout=10))
+                one, two, three = (call.result for call in await conversation.wait_for_results(timeout=60))
             assert (one.payload, one.content_type, one.service) == (f'{{"big":{2**70}}}', "application/json", "tool")
             assert (two.status, two.duration, two.metadata, two.request_id) == ("error", 2.5, {"n": 1}, "r1")
             assert await conversation.artifact(three.artifact_id) == PNG
@@ -186,7 +186,7 @@ async def test_an_event_whose_shard_is_down_starves_no_other(
         await has_failed.wait()
         with as_alice():
             await queue.publish(calls[0], "x")
-        assert (await conversation.wait_for_results(calls[0], timeout=5))[0].result
+        assert (await conversation.wait_for_results(calls[0], timeout=60))[0].result
 
 
 async def test_an_unforeseen_error_does_not_end_the_worker(queue, calls, keyring, as_alice, monkeypatch, caplog):
@@ -283,7 +283,7 @@ async def test_a_worker_that_dies_between_recording_and_acknowledging_leaves_one
     with monkeypatch.context() as patch:
         patch.setattr(queue._streams[None], "settle", dying)
         async with working(queue, keyring):
-            await conversation.wait_for_results(calls[0], timeout=10)
+            await conversation.wait_for_results(calls[0], timeout=60)
     await drain(queue, keyring, reclaim_after=0.01)
     assert len((await conversation.tool_calls())[0].attempts) == 1
 

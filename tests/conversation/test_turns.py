@@ -1,4 +1,6 @@
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +12,40 @@ from ctxwire import (
     current_conversation,
     use_token,
 )
+from ctxwire.conversation import turns
 from tests.support.chat import assistant, contents, user
+
+
+class StillClock:
+    """Unlike the usual test clock, it does not run between moves."""
+
+    def __init__(self):
+        self._now = time.time()
+
+    def __call__(self):
+        return self._now
+
+    def advance(self, seconds):
+        self._now += seconds
+
+
+@pytest.fixture
+def clock():
+    return StillClock()
+
+
+@pytest.fixture
+def renewals(monkeypatch):
+    """Holds each pause before a renewal. The queue gets its length, and an event that ends it."""
+    pauses = asyncio.Queue()
+
+    async def held_sleep(seconds):
+        over = asyncio.Event()
+        pauses.put_nowait((seconds, over))
+        await over.wait()
+
+    monkeypatch.setattr(turns, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": held_sleep}))
+    return pauses
 
 
 async def assert_busy(conversation, **options):
@@ -45,9 +80,15 @@ async def test_waiting_tasks_take_turns(conversation):
 
 
 async def test_a_nested_turn_joins_and_two_tasks_of_one_request_do_not(keyring, store):
+    both_have_tried = asyncio.Barrier(2)
+
     async def hold():
-        async with current_conversation().turn():
-            await asyncio.sleep(0.2)
+        try:
+            async with current_conversation().turn():
+                await both_have_tried.wait()
+        except ConversationBusy:
+            await both_have_tried.wait()
+            raise
 
     with use_token(keyring.mint("c1", user_id="alice"), store=store):
         async with current_conversation().turn():
@@ -66,12 +107,13 @@ async def test_a_write_without_a_turn_never_blocks(conversation, rival):
     assert await contents(conversation) == ["from a job"]
 
 
+@pytest.mark.usefixtures("renewals")
 async def test_a_lease_lasts_thirty_seconds_and_only_its_holder_releases_it(conversation, rival, store, clock):
     stalled, successor = conversation.turn(), rival.turn()
     await stalled.__aenter__()
-    clock.advance(25)
+    clock.advance(29)
     await assert_busy(rival)
-    clock.advance(6)
+    clock.advance(2)
     with pytest.raises(TurnLost):
         await conversation.append(user("late"))
 
@@ -83,13 +125,16 @@ async def test_a_lease_lasts_thirty_seconds_and_only_its_holder_releases_it(conv
     assert await contents(rival) == ["successor"]
 
 
-async def test_a_lease_renews_itself(open_store):
-    async with open_store(lease=1.8) as store:
-        conversation, rival = (store.conversation("c1", user_id="alice") for _ in range(2))
-        async with conversation.turn():
-            await asyncio.sleep(2.2)
-            await assert_busy(rival)
-            assert (await conversation.append(user("still mine"))).version == 1
+async def test_a_lease_renews_itself(conversation, rival, clock, renewals):
+    async with conversation.turn():
+        ends_at = clock() + 60
+        seconds, over = await renewals.get()
+        while clock() < ends_at:
+            clock.advance(seconds)
+            over.set()
+            seconds, over = await renewals.get()
+        await assert_busy(rival)
+        assert (await conversation.append(user("still mine"))).version == 1
 
 
 async def test_a_human_agent_takes_over(conversation, store):

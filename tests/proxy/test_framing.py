@@ -10,6 +10,7 @@ from uvicorn.config import HTTP_PROTOCOLS
 from ctxwire.asgi.upgrades import DecliningUpgrades
 from ctxwire.proxy import upstreams
 from tests.proxy.support import ALICE, gateway
+from tests.support.servers import PATIENCE
 
 
 @contextmanager
@@ -20,12 +21,12 @@ def before_an_upstream_that_sends(first, later=b""):
         with listener.accept()[0] as connection:
             connection.recv(65536)
             connection.sendall(first)
-            if later and go_on.wait(10):
+            if later and go_on.wait(PATIENCE):
                 connection.sendall(later)
 
     go_on = threading.Event()
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
-        listener.settimeout(10)
+        listener.settimeout(PATIENCE)
         pool.submit(answer)
         with gateway({"routes": [{"prefix": "/", "upstream": f"http://127.0.0.1:{listener.getsockname()[1]}"}]}) as url:
             yield url, go_on

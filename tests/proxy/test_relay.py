@@ -1,28 +1,35 @@
 import asyncio
 import gzip
 import json
+import queue
 import random
 import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
 import pytest
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
-from tests.proxy.support import ALICE, connect, gateway, raw, token_in
-from tests.support.servers import wait_until
+from ctxwire import create_gateway
+from tests.proxy.support import ALICE, AUTH, KEYRING, connect, gateway, raw, token_in
+from tests.support.loops import StillLoop
+from tests.support.servers import PATIENCE, serve, wait_until
 
 LOGIN = "Authorization: Bearer alice-key"
 MEGABYTE = bytes(2**20)
 
 
-def until_still(read):
-    before = -1
-    while before != (now := read()) or not now:
-        before = now
-        time.sleep(0.3)
-    return now
+def count_when_held_up(proxy, sent):
+    """Returns how many pieces were sent, once the gateway and the service have answered 20 requests and moved none."""
+    wait_until(lambda: sent)
+    count = 0
+    with httpx.Client(base_url=proxy, timeout=PATIENCE) as other:
+        while count != len(sent):
+            count = len(sent)
+            for _ in range(20):
+                other.get("/open").raise_for_status()
+    return count
 
 
 def test_hop_by_hop_headers_stop_and_cannot_take_the_token_with_them(proxy, service):
@@ -125,10 +132,10 @@ def test_each_event_arrives_at_once_and_leaving_cancels_the_upstream(client, ser
     service.answer = answer
     with client.stream("GET", "/orders") as response:
         assert next(response.iter_raw()) == b"data: 1\n\n"
-    assert cancelled.wait(10)
+    assert cancelled.wait(PATIENCE)
 
 
-def test_a_slow_reader_holds_the_upstream_back(client, service):
+def test_a_slow_reader_holds_the_upstream_back(proxy, client, service):
     sent = []
 
     async def pieces():
@@ -137,19 +144,21 @@ def test_a_slow_reader_holds_the_upstream_back(client, service):
             yield MEGABYTE
 
     async def answer(request):
-        return StreamingResponse(pieces())
+        return Response() if request.url.path == "/open" else StreamingResponse(pieces())
 
     service.answer = answer
     with client.stream("GET", "/orders") as response:
-        assert until_still(lambda: len(sent)) < 60
+        assert count_when_held_up(proxy, sent) < 60
         assert sum(map(len, response.iter_raw())) == 200 * len(MEGABYTE)
 
 
-def test_a_slow_upstream_holds_the_sender_back(client, service):
-    sent, may_read, held_at = [], threading.Event(), []
+def test_a_slow_upstream_holds_the_sender_back(proxy, client, service):
+    sent = []
+    may_read = threading.Event()
 
     async def answer(request):
-        await asyncio.to_thread(may_read.wait)
+        if request.method == "POST":
+            await asyncio.to_thread(may_read.wait)
         return Response(str(len(await request.body())))
 
     def pieces():
@@ -158,9 +167,13 @@ def test_a_slow_upstream_holds_the_sender_back(client, service):
             yield MEGABYTE
 
     service.answer = answer
-    threading.Thread(target=lambda: (held_at.append(until_still(lambda: len(sent))), may_read.set())).start()
-    assert client.post("/orders", content=pieces()).json() == 60 * len(MEGABYTE)
-    assert held_at[0] < 40
+    with ThreadPoolExecutor() as pool:
+        posting = pool.submit(client.post, "/orders", content=pieces(), timeout=PATIENCE)
+        try:
+            assert count_when_held_up(proxy, sent) < 40
+        finally:
+            may_read.set()
+        assert posting.result().json() == 60 * len(MEGABYTE)
 
 
 def test_a_body_past_the_limit_is_refused_and_never_arrives_whole(service):
@@ -209,34 +222,57 @@ def test_a_body_that_stalls_is_408_and_an_upstream_that_never_reads_504(proxy, c
         release.set()
 
 
-def test_a_stream_may_outlast_the_timeout_but_one_that_breaks_is_seen_to(client, service):
-    async def pieces(breaks):
-        for _ in range(2 if breaks else 24):
-            yield "x"
-            await asyncio.sleep(0.05)
-        if breaks:
-            raise ConnectionError
+def test_a_stream_may_outlast_the_timeout(service):
+    coming = queue.SimpleQueue()
 
     async def answer(request):
-        return StreamingResponse(pieces("breaks" in request.query_params))
+        return StreamingResponse(iter(coming.get, None))
 
     service.answer = answer
-    assert client.get("/hasty").text == "x" * 24
+    loop = StillLoop()
+    config = {"auth": AUTH, "routes": [{"prefix": "/", "upstream": service.url, "timeout": 10}]}
+    with (
+        serve(create_gateway(config, keyring=KEYRING), loop) as url,
+        httpx.stream("GET", url, headers=ALICE, timeout=PATIENCE) as response,
+    ):
+        pieces = response.iter_raw()
+        try:
+            for _ in range(5):
+                coming.put("x")
+                assert next(pieces) == b"x"
+                loop.advance(8)
+        finally:
+            coming.put(None)
+        assert list(pieces) == []
+
+
+def test_a_stream_that_breaks_is_seen_to(client, service):
+    async def pieces():
+        yield "x"
+        raise ConnectionError
+
+    async def answer(request):
+        return StreamingResponse(pieces())
+
+    service.answer = answer
     with pytest.raises(httpx.RemoteProtocolError):
-        client.get("/hasty?breaks")
+        client.get("/orders")
 
 
-def test_a_caller_who_leaves_before_the_first_byte_cancels_the_upstream(client, service):
+def test_a_caller_who_leaves_before_the_first_byte_cancels_the_upstream(proxy, service):
+    arrived = threading.Event()
     left = []
 
     async def answer(request):
         await request.body()
+        arrived.set()
         left.append((await request.receive())["type"])
         return Response()
 
     service.answer = answer
-    with pytest.raises(httpx.ReadTimeout):
-        client.post("/orders", content="x", timeout=1)
+    with connect(proxy) as connection:
+        connection.sendall(f"POST /orders HTTP/1.1\r\nHost: g\r\n{LOGIN}\r\nContent-Length: 1\r\n\r\nx".encode())
+        assert arrived.wait(PATIENCE)
     wait_until(lambda: left == ["http.disconnect"])
 
 

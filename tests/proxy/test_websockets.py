@@ -6,8 +6,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from tests.proxy.support import ALICE, SECRET, gateway, token_in
-from tests.support.servers import wait_until
+from ctxwire import create_gateway
+from tests.proxy.support import ALICE, KEYRING, SECRET, token_in
+from tests.support.loops import StillLoop
+from tests.support.servers import PATIENCE, serve, wait_until
 
 
 def open_socket(url, path, **options):
@@ -16,7 +18,7 @@ def open_socket(url, path, **options):
 
 def closing_of(socket):
     with pytest.raises(ConnectionClosed) as closed:
-        socket.recv(10)
+        socket.recv(PATIENCE)
     return closed.value.rcvd.code, closed.value.rcvd.reason
 
 
@@ -57,12 +59,17 @@ def test_a_handshake_is_refused_with_a_status(proxy, service, path, origin, stat
     assert refused.value.response.status_code == status
 
 
-@pytest.mark.parametrize(("token_ttl", "login_ttl"), [(1, 600), (600, 1)])
+@pytest.mark.parametrize(("token_ttl", "login_ttl"), [(600, 6000), (6000, 600)])
 def test_it_closes_when_the_context_token_or_the_login_expires(service, token_ttl, login_ttl):
     config = {"routes": [{"prefix": "/", "upstream": service.url}], "auth": {"jwt": {"secret": SECRET}}}
-    with gateway(config | {"token_ttl": token_ttl + 1}) as url:
+    loop = StillLoop()
+    with serve(create_gateway(config | {"token_ttl": token_ttl}, keyring=KEYRING), loop) as url:
         login = jwt.encode({"sub": "alice", "exp": time.time() + login_ttl}, SECRET)
         with open_socket(url, f"/?conversation_id=c1&access_token={login}") as socket:
             socket.recv()
+            loop.advance(400)
+            socket.send("still open")
+            assert socket.recv() == "still open"
+            loop.advance(201)
             assert closing_of(socket) == (4401, "urn:ctxwire:invalid-token")
     wait_until(lambda: service.closes == [4401])

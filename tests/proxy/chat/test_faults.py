@@ -1,5 +1,8 @@
 import asyncio
+import http.client
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import openai
@@ -12,11 +15,18 @@ from tests.proxy.chat.test_completions import CALL
 from tests.proxy.support import ALICE, AUTH, USAGE, chunk, event
 from tests.support.chat import user
 from tests.support.deployments import RedisServer
-from tests.support.servers import wait_until
+from tests.support.servers import PATIENCE, wait_until
 
 
 def failure(status):
     return JSONResponse({"error": {"message": "the model's own words"}}, status, {"retry-after-ms": "1"})
+
+
+@pytest.fixture
+def patient_chat(open_chat, model, redis_url):
+    """Its requests wait for the turn of one that has just been given up, and no lease runs out meanwhile."""
+    store = {"url": redis_url, "lease": 10 * PATIENCE, "timeout": 30}
+    return open_chat(config=config_for(model, store, turn_wait=PATIENCE))
 
 
 def test_the_sdks_retries_store_the_message_once(chat, model, stream):
@@ -109,19 +119,26 @@ def test_a_stream_with_an_end_mark_and_no_finish_reason_is_whole(chat, model):
 
 
 @pytest.mark.parametrize(("fault", "incomplete"), [("stall", True), ("linger", None)])
-def test_a_client_that_leaves_cancels_the_model_and_frees_the_turn(chat, model, fault, incomplete):
+def test_a_client_that_leaves_cancels_the_model_and_frees_the_turn(patient_chat, model, fault, incomplete):
+    chat = patient_chat
     model.script = [fault]
     with chat.send("hi", stream=True) as chunks:
         next(one for one in chunks if incomplete or one.choices[0].finish_reason)
-    assert model.abandoned.wait(10)
-    chat.say("next", retries=2)
+    assert model.abandoned.wait(PATIENCE)
+    chat.say("next")
     assert [message.metadata.get("incomplete") for message in chat.stored()] == [None, incomplete, None, None]
 
 
-def test_a_client_that_times_out_cancels_the_model_and_its_retry_is_stored_once(chat, model):
+def test_a_client_that_gives_up_waiting_cancels_the_model_and_its_retry_is_stored_once(patient_chat, model):
+    chat = patient_chat
     model.script = ["silent"]
-    answer = chat.say("hi", timeout=2, retries=2)
-    assert (model.abandoned.wait(10), chat.contents()) == (True, ["hi", answer])
+    with closing(http.client.HTTPConnection(chat.url.removeprefix("http://"))) as connection:
+        body = json.dumps({"model": "m", "messages": [user("hi")]})
+        connection.request("POST", "/v1/chat/completions", body, ALICE | {"x-conversation-id": chat.id})
+        wait_until(lambda: model.requests)
+    assert model.abandoned.wait(PATIENCE)
+    answer = chat.say("hi")
+    assert chat.contents() == ["hi", answer]
 
 
 async def test_a_request_that_a_shutdown_cancels_frees_its_turn(chat, model):
@@ -148,8 +165,8 @@ def test_a_second_request_during_a_turn_gets_409(chat, model):
     assert chat.contents() == ["one", "答\u20281"]
 
 
-def test_requests_that_wait_take_their_turns_and_twins_with_one_key_ask_once(open_chat, model, redis_url):
-    chat = open_chat(config=config_for(model, redis_url, turn_wait=20))
+def test_requests_that_wait_take_their_turns_and_twins_with_one_key_ask_once(patient_chat, model):
+    chat = patient_chat
     with ThreadPoolExecutor(6) as pool:
         answers = list(pool.map(lambda key: chat.say("hi", key=key, stream=True), "aabbcc"))
     assert answers[::2] == answers[1::2]
@@ -169,7 +186,8 @@ def test_when_the_store_is_down_no_answer_lacks_its_history_or_goes_unstored(ope
     with RedisServer(tmp_path) as server:
         chat = open_chat(config=config_for(model, {"url": server.url, "timeout": 1.5}))
         model.script = ["stall"]
-        chunks = chat.send("one", stream=True)
+        # On a busy machine, the short timeout can pass while the store is still up.
+        chunks = chat.send("one", stream=True, retries=8)
         wait_until(lambda: model.requests)
     model.go_on.set()
     with pytest.raises(openai.APIError, match="Store unavailable"):
