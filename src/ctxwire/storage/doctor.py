@@ -12,6 +12,7 @@ from ctxwire.storage.backend import Timing
 from ctxwire.storage.opening import is_sqlite, open_database, open_redis
 from ctxwire.storage.redis.backend import as_dict
 from ctxwire.storage.redis.client import RedisClient
+from ctxwire.storage.redis.permissions import missing_permissions
 from ctxwire.storage.redis.url import Server, describe
 from ctxwire.storage.sql.migrations import revision_of
 from ctxwire.storage.sql.schema import REVISION, metadata
@@ -62,8 +63,12 @@ async def _examine_shard(client: RedisClient, primary: Server, *, has_archive: b
     for server in servers:
         subject = f"Redis {'primary' if server is primary else 'replica'} {describe(server)}"
         try:
+            findings += [Finding(subject, "problem", text) for text in await missing_permissions(server, client.ask)]
             facts = await _facts_of(client, server)
-        except (exceptions.RedisError, OSError) as error:
+        except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
+            findings.append(Finding(subject, "problem", f"It cannot be reached: {error}"))
+            continue
+        except exceptions.RedisError as error:
             findings.append(Finding(subject, "problem", f"INFO failed, and an archive needs it too: {error}"))
             continue
         if server is primary:
