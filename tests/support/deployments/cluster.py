@@ -16,18 +16,18 @@ SETTINGS = (
 
 
 class Cluster(Deployment):
-    """A Redis Cluster of three primaries, each with `replicas` replicas. `config` and `front` are RedisServer's."""
+    """A Redis Cluster of three primaries, each with `replicas` replicas. The other arguments are RedisServer's."""
 
-    def __init__(self, folder, *config, replicas=0, front=None):
+    def __init__(self, folder, *config, replicas=0, front=None, certificate=None):
         super().__init__(folder, *config)
         self.replicas = replicas
-        self.front = front
+        self.options = {"front": front, "certificate": certificate}
 
     def deploy(self):
         buses = {}
         for _ in range(3 * (1 + self.replicas)):
             bus = self.reserve_port()
-            node = RedisServer(self.folder, *SETTINGS, "--cluster-port", bus, *self.config, front=self.front)
+            node = RedisServer(self.folder, *SETTINGS, "--cluster-port", bus, *self.config, **self.options)
             buses[self.stack.enter_context(node)] = bus
         self.nodes = list(buses)
         self.ids = {node: node.call("CLUSTER", "MYID") for node in self.nodes}

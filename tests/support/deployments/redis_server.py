@@ -17,11 +17,14 @@ class RedisServer(Deployment):
 
     `front` takes the server's port and returns that of a proxy. The server then gives the proxy as its address,
     so that clients go through it even when a Cluster or a Sentinel directs them.
+
+    With a `certificate`, it speaks only TLS, to clients and to other servers.
     """
 
-    def __init__(self, folder, *config, front=None):
+    def __init__(self, folder, *config, front=None, certificate=None):
         super().__init__(folder, *config)
         self.front = front
+        self.certificate = certificate
         self.process = None
 
     def deploy(self):
@@ -33,7 +36,7 @@ class RedisServer(Deployment):
         self.url = f"redis://{self.address}"
         self.home = Path(tempfile.mkdtemp(prefix="redis-", dir=self.folder)).resolve()
         # In a file, so that a role which Sentinel assigns outlasts a restart.
-        (self.home / "redis.conf").write_text(self.settings())
+        (self.home / "redis.conf").write_text(self.settings() + self._tls_settings())
         self.stack.callback(self.kill)
         self.start()
 
@@ -47,8 +50,24 @@ class RedisServer(Deployment):
             cluster-announce-port {self.public_port}
         """
 
+    def _tls_settings(self):
+        if not self.certificate:
+            return ""
+        return f"""
+            port 0
+            tls-port {self.port}
+            tls-cert-file {self.certificate.path}
+            tls-key-file {self.certificate.path}
+            tls-ca-cert-file {self.certificate.authority}
+            tls-auth-clients no
+            tls-cluster yes
+            tls-replication yes
+        """
+
     def client(self, **options):
         """A direct client, which the caller closes."""
+        if self.certificate:
+            options |= {"ssl": True, "ssl_ca_certs": self.certificate.authority, "ssl_check_hostname": False}
         return redis.Redis(HOST, self.port, **{"retry": Retry(NoBackoff(), 0), "protocol": 2, **options})
 
     def call(self, *command):

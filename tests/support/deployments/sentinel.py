@@ -9,7 +9,7 @@ class Watcher(RedisServer):
     """The sentinel process."""
 
     def __init__(self, folder, primary):
-        super().__init__(folder, "--sentinel")
+        super().__init__(folder, "--sentinel", certificate=primary.certificate)
         self.watched = primary
 
     def settings(self):
@@ -28,14 +28,17 @@ class Watcher(RedisServer):
 
 
 class Sentinel(Deployment):
-    """A primary, a replica and one sentinel. `config` and `front` are RedisServer's, for the first two."""
+    """A primary, a replica and one sentinel. `config` and `front` are RedisServer's, for the first two.
 
-    def __init__(self, folder, *config, front=None):
+    With a `certificate`, all three speak only TLS.
+    """
+
+    def __init__(self, folder, *config, front=None, certificate=None):
         super().__init__(folder, *config)
-        self.front = front
+        self.options = {"front": front, "certificate": certificate}
 
     def deploy(self):
-        self.nodes = [RedisServer(self.folder, *self.config, front=self.front) for _ in range(2)]
+        self.nodes = [RedisServer(self.folder, *self.config, **self.options) for _ in range(2)]
         primary, replica = map(self.stack.enter_context, self.nodes)
         replica.call("REPLICAOF", HOST, primary.public_port)
         replica.call("CONFIG", "REWRITE")

@@ -55,10 +55,21 @@ async def _layout_from(server: Server, url: RedisUrl, ask: Ask) -> Layout:
         return [server] * BUCKETS
 
     layout: Layout = [None] * BUCKETS
-    for first, last, (host, port, *_), *_ in await ask(server, ("CLUSTER", "SLOTS")):
-        # A node that does not know its own address gives none.
-        owner = (host.decode() if host else server[0], port)
+    for first, last, *nodes in await ask(server, ("CLUSTER", "SLOTS")):
+        owner, *_replicas = [_note_node(node, server, url) for node in nodes]
         for bucket, slot in enumerate(_SLOTS):
             if first <= slot <= last:
                 layout[bucket] = owner
     return layout
+
+
+def _note_node(node: list[Any], asked: Server, url: RedisUrl) -> Server:
+    """Returns the address of a node in CLUSTER SLOTS, and notes its host name, which its certificate may have."""
+    host, port, *rest = node
+    # A node that does not know its own address gives none.
+    server = (host.decode() if host else asked[0], port)
+    metadata = rest[1] if len(rest) > 1 else []
+    hostname = dict(zip(metadata[::2], metadata[1::2], strict=True)).get(b"hostname")
+    if hostname:
+        url.hostnames[server] = hostname.decode()
+    return server

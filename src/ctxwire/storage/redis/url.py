@@ -1,12 +1,13 @@
 """Reads a Redis URL, which may name several servers."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from redis.asyncio.connection import AbstractConnection, Connection, parse_url
+from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, parse_url
 
 from ctxwire.errors import InvalidConfig
+from ctxwire.storage.redis.tls import AnnouncedConnection
 
 # A host and a port, or the path of a socket and None.
 Server = tuple[str, int | None]
@@ -36,6 +37,8 @@ class RedisUrl:
     primary_name: str | None
     options: dict[str, Any]
     sentinel_login: dict[str, Any]
+    # The names that a Cluster gives beside its nodes' addresses.
+    hostnames: dict[Server, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, url: str) -> "RedisUrl":
@@ -73,8 +76,19 @@ class RedisUrl:
             options |= {**self.sentinel_login, "db": 0}
         host, port = server
         place = {"path": host} if port is None else {"host": host, "port": port, "socket_keepalive": True}
-        connection: AbstractConnection = options.pop("connection_class", Connection)(**place | options)
+        kind = options.pop("connection_class", Connection)
+        if kind is SSLConnection and server not in self.seeds:
+            return AnnouncedConnection(self._names_for(server), **place | options)
+        connection: AbstractConnection = kind(**place | options)
         return connection
+
+    def _names_for(self, server: Server) -> list[str]:
+        """Returns the names that an announced server's certificate may have, the likeliest first.
+
+        Whoever has a certificate for a host of the URL is trusted already, to say where all the data is.
+        """
+        names = [self.hostnames.get(server), server[0], *(host for host, _ in self.seeds)]
+        return list(dict.fromkeys(filter(None, names)))
 
 
 def describe(server: Server) -> str:
