@@ -58,4 +58,4 @@ store = Store.from_env(service="orders")
 app = service(
     Route("/orders", list_orders, methods=["POST"]), Route("/recorded", add_recorded_result, methods=["POST"])
 )
-app.add_middleware(ContextMiddleware, store=store)
+app.add_middleware(ContextMiddleware, store=store, exempt=["/healthz"])

@@ -24,4 +24,4 @@ async def load(request: Request) -> JSONResponse:
 
 store = Store.from_env(service="profile", profile_loader=look_up)
 app = service(Route("/profile", load, methods=["POST"]))
-app.add_middleware(ContextMiddleware, store=store)
+app.add_middleware(ContextMiddleware, store=store, exempt=["/healthz"])

@@ -5,7 +5,7 @@ import httpx
 import pytest
 from werkzeug.serving import make_server
 
-from ctxwire import Store, WSGIContextMiddleware, blocking, current_conversation, propagate
+from ctxwire import Store, WSGIContextMiddleware, blocking, current_conversation, current_identity, propagate
 from ctxwire.testing import signed_headers
 from tests.support.apps import seen_user
 from tests.support.chat import user
@@ -72,3 +72,38 @@ def test_errors_are_problems(client):
     with client.conversation.turn():
         for response in client.post("/say"), client.get("/stream"):
             assert (response.status_code, response.headers["retry-after"]) == (409, "1")
+
+
+@pytest.fixture
+def guarded(keyring):
+    """A Flask app with default settings, whose CORS headers are added after each request, as extensions do it."""
+    app = flask.Flask(__name__)
+    app.wsgi_app = WSGIContextMiddleware(app.wsgi_app, keyring=keyring, exempt=["/public/*"])
+
+    @app.get("/me")
+    @app.get("/public/me")
+    @app.route("/any", methods=["GET", "OPTIONS"])
+    def whose():
+        who = current_identity()
+        return [who and who.user_id]
+
+    @app.after_request
+    def allow(response):
+        response.headers["access-control-allow-origin"] = "*"
+        return response
+
+    return app.test_client()
+
+
+def test_by_default_a_caller_must_be_known(guarded, keyring):
+    assert guarded.get("/me").status_code == 401
+    assert guarded.get("/me", headers=signed_headers(keyring, None, user_id="alice")).json == ["alice"]
+    assert guarded.get("/public/me").json == [None]
+
+
+def test_a_preflight_passes_only_if_it_runs_no_view(guarded):
+    preflight = {"origin": "https://app.example", "access-control-request-method": "GET"}
+    answered = guarded.options("/me", headers=preflight)
+    assert (answered.status_code, answered.text, answered.headers["access-control-allow-origin"]) == (200, "", "*")
+    assert [guarded.options(path, headers=preflight).status_code for path in ("/any", "/nowhere")] == [401, 401]
+    assert guarded.options("/me").status_code == 401

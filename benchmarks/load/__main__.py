@@ -11,7 +11,7 @@ import uvloop
 
 from benchmarks import report
 from benchmarks.load import crowd, peak
-from benchmarks.processes import KEYS, module, started
+from benchmarks.processes import KEY, KEYS, module, started
 from tests.support.deployments import Postgres, RedisServer
 from tests.support.servers import free_port
 
@@ -32,7 +32,7 @@ def main() -> None:
 
         def serve(*arguments: str):
             command = [sys.executable, "-m", "ctxwire", "serve", "--listen", f"127.0.0.1:{(port := free_port())}"]
-            return stack.enter_context(started(port, *command, *arguments, CTXWIRE_KEYS=KEYS))
+            return stack.enter_context(started(port, *command, *arguments, CTXWIRE_KEYS=KEYS, CTXWIRE_METRICS_KEY=KEY))
 
         ours = serve("--store", store, "--archive", archive)
         if options.only != "peak":

@@ -12,7 +12,7 @@ import httpx
 import psycopg
 
 from benchmarks import report
-from benchmarks.processes import KEYS, Server
+from benchmarks.processes import KEY, KEYS, Server
 from ctxwire.storage.codec import unpack
 
 USERS_A_SECOND = 50
@@ -28,12 +28,13 @@ def run(folder: Path, server: Server, archive: str, users: int, seconds: int) ->
     command = [sys.executable, "-m", "locust", "-f", Path(__file__).with_name("locustfile.py"), "--host", server.url]
     command += f"--headless -u {users} -r {USERS_A_SECOND} -t {lasting} --stop-timeout 30 --only-summary".split()
     environment, lag = os.environ | {"CTXWIRE_KEYS": KEYS, "OUTCOME": str(saved)}, 0.0
+    scraper = {"authorization": f"Bearer {KEY}"}
     with (
         (log := folder / "locust.log").open("w") as file,
         subprocess.Popen(command, env=environment, stderr=file) as locust,
     ):
         while locust.poll() is None:
-            shown = httpx.get(f"{server.url}/metrics", trust_env=False, timeout=60).text
+            shown = httpx.get(f"{server.url}/metrics", headers=scraper, trust_env=False, timeout=60).text
             lag = max([lag, *map(float, re.findall(r"^ctxwire_archive_lag_seconds (.+)", shown, re.M))])
             time.sleep(5)
     assert saved.exists(), log.read_text()

@@ -25,6 +25,7 @@ static_resources:
                         request_mutations:
                           - remove: x-ai-context-token
                           - remove: x-ai-context-signature
+                          - remove: x-ai-context-identity
                           - remove: x-ai-context-turn
                   - name: envoy.filters.http.ext_authz
                     typed_config:

@@ -68,4 +68,4 @@ app = service(
     Route("/prompt", show_prompt),
     Route("/recorded", add_recorded_answer, methods=["POST"]),
 )
-app.add_middleware(ContextMiddleware, store=store)
+app.add_middleware(ContextMiddleware, store=store, exempt=["/healthz"])

@@ -30,4 +30,4 @@ async def search(request: Request) -> JSONResponse:
 
 store = Store.from_env(service="retrieval")
 app = service(Route("/search", search, methods=["POST"]))
-app.add_middleware(ContextMiddleware, store=store)
+app.add_middleware(ContextMiddleware, store=store, exempt=["/healthz"])

@@ -48,7 +48,7 @@ from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.summary import Summary
 from ctxwire.model.tools import ToolCall, ToolResult
 from ctxwire.propagation.carriers import ContextExecutor, extract, inject
-from ctxwire.propagation.context import bind_context, current_token, use_token
+from ctxwire.propagation.context import bind_context, current_identity, current_token, use_token
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.log_filter import ContextLogFilter
 from ctxwire.propagation.token import ContextToken
@@ -131,6 +131,7 @@ __all__ = [
     "create_context_server",
     "create_gateway",
     "current_conversation",
+    "current_identity",
     "current_token",
     "extract",
     "inject",

@@ -1,13 +1,13 @@
 """What the WSGI middleware and the gRPC interceptors ask of a request."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 
 from ctxwire.asgi.settings import ExemptPaths
 from ctxwire.conversation.blocking import unwrapped
 from ctxwire.conversation.store import Store
 from ctxwire.propagation.incoming import Arrival, read_arrival
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
+from ctxwire.propagation.verifiers import Verifier
 
 
 class Guard:
@@ -16,16 +16,16 @@ class Guard:
         place: str,
         keyring: Keyring | None,
         store: Store | None,
-        required: bool,
+        required: bool | None,
         audience: str | None,
         exempt: Iterable[str],
     ) -> None:
         self.store = unwrapped(store)
-        self._verify = partial(given_or_from_env(keyring).verify, audience=audience)
+        self._verifier = Verifier(given_or_from_env(keyring), audience)
         self._place, self._required, self._exempt = place, required, ExemptPaths(exempt)
 
     def admit(self, path: str, headers: Mapping[str, str]) -> Arrival | None:
         """None if the request goes on with no context. Raises InvalidToken if it may not go on."""
         if path in self._exempt:
             return None
-        return read_arrival(headers, self._verify, self._place, required=self._required)
+        return read_arrival(headers, self._verifier, self._place, required=self._required)

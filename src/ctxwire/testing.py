@@ -1,9 +1,11 @@
 """Helpers for the tests of services that use ctxwire."""
 
 import time
+from dataclasses import fields
 from typing import Any
 
 from ctxwire.conversation.store import Store
+from ctxwire.model.identity import Identity
 from ctxwire.propagation.keyring import Keyring
 
 __all__ = ["Clock", "signed_headers", "temporary_store"]
@@ -30,7 +32,13 @@ def temporary_store(*, clock: Clock | None = None, **options: Any) -> Store:
 
 
 def signed_headers(
-    keyring: Keyring, conversation_id: str = "test-conversation", *, user_id: str = "test-user", **claims: Any
+    keyring: Keyring, conversation_id: str | None = "test-conversation", *, user_id: str = "test-user", **claims: Any
 ) -> dict[str, str]:
-    """The context headers that a gateway would send. Takes the options of `Keyring.mint`."""
-    return keyring.mint(conversation_id, user_id=user_id, **claims).headers
+    """The context headers that a gateway would send. Takes the options of `Keyring.mint`.
+
+    With None as `conversation_id`, they are those of a request that names no conversation.
+    """
+    if conversation_id is not None:
+        return keyring.mint(conversation_id, user_id=user_id, **claims).headers
+    of_caller = {field.name: claims.pop(field.name) for field in fields(Identity) if field.name in claims}
+    return keyring._mint_identity(Identity(user_id, **of_caller), **claims).headers

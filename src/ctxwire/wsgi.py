@@ -26,7 +26,7 @@ class WSGIContextMiddleware:
         *,
         keyring: Keyring | None = None,
         store: Store | None = None,
-        required: bool = False,
+        required: bool | None = None,
         audience: str | None = None,
         exempt: Iterable[str] = (),
     ) -> None:
@@ -36,7 +36,8 @@ class WSGIContextMiddleware:
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         headers = {name: environ[variable] for name, variable in _VARIABLES.items() if variable in environ}
         try:
-            arrival = self._guard.admit(environ.get("PATH_INFO", ""), headers)
+            is_open = _is_preflight(environ) and _answers_without_a_view(self.app, environ)
+            arrival = None if is_open else self._guard.admit(environ.get("PATH_INFO", ""), headers)
         except CtxwireError as error:
             return [_refuse(error, start_response, None)]
         visit = Visit(arrival, self._guard.store)
@@ -62,6 +63,31 @@ class _Body:
         except CtxwireError as error:
             # If the response has begun, the server raises the error again.
             yield _refuse(error, self._start_response, sys.exc_info())
+
+
+def _is_preflight(environ: WSGIEnvironment) -> bool:
+    is_options = environ.get("REQUEST_METHOD") == "OPTIONS"
+    return is_options and "HTTP_ORIGIN" in environ and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in environ
+
+
+def _answers_without_a_view(app: Any, environ: WSGIEnvironment) -> bool:
+    """Flask does so for OPTIONS unless the view asks for that method, and a CORS extension then adds its headers.
+
+    Of no other application is it known that a preflight, which has no login, would not run a view.
+    """
+    # Only Flask's own `wsgi_app` method is sure to route by Flask's rules. A wrapper around it might not.
+    entry = getattr(app, "wsgi_app", app)
+    flask_app: Any = getattr(entry, "__self__", None)
+    if not hasattr(flask_app, "create_url_adapter"):
+        return False
+    try:
+        # A copy, in which the request object can leave its traces.
+        request = flask_app.request_class(dict(environ))
+        rule, _ = flask_app.create_url_adapter(request).match(return_rule=True)
+    except Exception:
+        # Routing raises for a 404, a 405 and a redirect.
+        return False
+    return bool(getattr(rule, "provide_automatic_options", False))
 
 
 def _refuse(error: CtxwireError, start_response: StartResponse, raised: Any) -> bytes:

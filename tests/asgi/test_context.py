@@ -40,8 +40,7 @@ def assert_problem(response, status, kind):
     assert response.json()["type"] == f"urn:ctxwire:{kind}"
 
 
-async def test_a_request_without_a_token_passes_unless_one_is_required(keyring):
-    assert (await request(service(keyring=keyring))).json()["user"] is None
+async def test_a_required_token_is_needed_on_every_path_that_is_not_exempt(keyring):
     strict = service(keyring=keyring, required=True, exempt=["/healthz"])
     assert_problem(await request(strict), 401, "invalid-token")
     assert (await request(strict, path="/healthz")).status_code == 200
@@ -126,7 +125,7 @@ def test_a_route_that_returns_the_token_gives_away_no_credential(keyring):
 
 
 def test_a_large_post_leaves_no_token_for_the_next_request_on_its_connection(keyring):
-    with serve(service(keyring=keyring)) as url, httpx.Client(base_url=url) as client:
+    with serve(service(keyring=keyring, required=False)) as url, httpx.Client(base_url=url) as client:
         for size in (70_000, 1_000_000):
             first = client.post("/", content=b"x" * size, headers=signed_headers(keyring, user_id="alice"))
             second = client.get("/")
@@ -144,7 +143,7 @@ def test_nor_does_it_while_its_background_task_still_runs(keyring):
         done.set()
         return JSONResponse(user_id)
 
-    with serve(service(endpoint, keyring=keyring)) as url, httpx.Client(base_url=url) as client:
+    with serve(service(endpoint, keyring=keyring, required=False)) as url, httpx.Client(base_url=url) as client:
         first = client.post("/", content=b"x" * 1_000_000, headers=signed_headers(keyring, user_id="alice"))
         assert (first.json(), client.get("/").json()) == ("alice", None)
 
@@ -220,7 +219,7 @@ def test_an_error_closes_an_open_websocket_with_its_status(keyring):
 
     with (
         serve(app) as url,
-        connect(url.replace("http", "ws"), proxy=None) as websocket,
+        connect(url.replace("http", "ws"), additional_headers=signed_headers(keyring), proxy=None) as websocket,
         pytest.raises(ConnectionClosed) as closed,
     ):
         websocket.recv()
@@ -265,7 +264,7 @@ async def test_errors_become_problem_json(keyring, error, status, kind):
 def test_errors_keep_their_status_when_the_middleware_wraps_a_whole_app(keyring):
     app = FastAPI()
     app.get("/")(lambda: current_conversation())
-    with TestClient(ContextMiddleware(app, keyring=keyring)) as client:
+    with TestClient(ContextMiddleware(app, keyring=keyring, required=False)) as client:
         assert_problem(client.get("/"), 400, "no-context")
 
 
@@ -280,14 +279,14 @@ async def test_an_error_from_a_task_group_keeps_its_status_unless_another_is_bes
     async def endpoint(request):
         raise ExceptionGroup("tasks", [ExceptionGroup("inner tasks", errors)])
 
-    assert_problem(await request(service(endpoint, keyring=keyring)), 409, "conversation-busy")
+    assert_problem(await request(service(endpoint, keyring=keyring), signed_headers(keyring)), 409, "conversation-busy")
     errors.append(ZeroDivisionError())
     with pytest.raises(ExceptionGroup):
-        await request(service(endpoint, keyring=keyring))
+        await request(service(endpoint, keyring=keyring), signed_headers(keyring))
 
 
 async def test_an_applications_own_error_handler_has_the_last_word(keyring):
-    app = service(lambda request: current_conversation(), keyring=keyring)
+    app = service(lambda request: current_conversation(), keyring=keyring, required=False)
     app.add_exception_handler(ctxwire.CtxwireError, lambda request, error: JSONResponse("mine", 500))
     response = await request(app)
     assert (response.status_code, response.json()) == (500, "mine")

@@ -66,8 +66,13 @@ async def test_the_environment_gives_the_keys_the_store_and_its_archive(monkeypa
     [({}, "propagate(client, allow=['http://chat:8000'])"), ({"x-conversation-id": "c1"}, "must pass the gateway")],
 )
 async def test_a_missing_token_is_explained_by_what_the_request_had(keyring, headers, advice):
-    answer = await chat_service(keyring=keyring).get("/", headers=headers)
+    answer = await chat_service(keyring=keyring, required=False).get("/", headers=headers)
     assert (answer.status_code, advice in answer.json()["detail"]) == (400, True)
+
+
+async def test_a_known_caller_with_no_conversation_is_told_to_name_one(keyring):
+    answer = await chat_service(keyring=keyring).get("/", headers=signed_headers(keyring, None))
+    assert (answer.status_code, "must send X-Conversation-Id" in answer.json()["detail"]) == (400, True)
 
 
 async def test_a_turn_that_is_taken_inside_a_stream_points_to_hold_turn(keyring):

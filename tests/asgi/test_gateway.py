@@ -54,13 +54,59 @@ async def test_a_clients_request_and_trace_ids_are_kept_if_well_formed(gateway, 
     assert re.fullmatch("[0-9a-f]{64}", token.request_id + token.trace_id)
 
 
-async def test_a_stateless_request_has_no_token_and_no_identify(gateway):
-    async def must_not_run(connection):
-        raise AssertionError
+@pytest.mark.parametrize("headers", [{}, {"x-conversation-id": "c1"}, {"x-conversation-id": "not an id"}])
+async def test_an_unknown_caller_gets_a_401_and_no_route_runs(gateway, headers):
+    ran = []
+    response = await request(gateway(ran.append), headers)
+    assert (response.status_code, response.json()["type"], ran) == (401, "urn:ctxwire:unauthenticated", [])
 
-    response = await request(gateway(identify=must_not_run))
+
+async def test_a_request_with_no_conversation_has_no_token(gateway):
+    response = await request(gateway(), {"x-user": "alice"})
     assert response.json()["user"] is None
     assert "x-conversation-id" not in response.headers
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/docs", 200),
+        ("/docs/more", 401),
+        ("/static/", 200),
+        ("/static/css/app.v2.css", 200),
+        ("/static", 401),
+        ("/static-secret/x", 401),
+        ("/static/%2e%2e/admin", 401),
+        ("/static/%252e%252e/admin", 401),
+        ("/static/x%5c..%5c..%5cadmin", 401),
+    ],
+)
+async def test_exempt_takes_exact_paths_and_whole_folders(gateway, path, status):
+    assert (await request(gateway(exempt=["/docs", "/static/*"]), path=path)).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "expected"),
+    [
+        ("/chats/c7", None, "c7"),
+        ("/chats/c7/messages", None, "c7"),
+        ("/chats/c7/messages", "c7", "c7"),
+        ("/teams/red/threads/t1", None, "t1"),
+        ("/chats/", "c1", "c1"),
+        ("/chatsx/c7", "c1", "c1"),
+    ],
+)
+async def test_a_path_can_name_the_conversation(gateway, minted, path, header, expected):
+    app = gateway(conversation_paths=["/chats/{conversation_id}", "/teams/{team}/threads/{conversation_id}"])
+    response = await request(app, {"x-user": "alice"} | ({"x-conversation-id": header} if header else {}), path)
+    assert minted(response).conversation_id == response.headers["x-conversation-id"] == expected
+
+
+async def test_a_header_that_disagrees_with_the_path_is_a_400(gateway):
+    app = gateway(conversation_paths=["/chats/{conversation_id}/messages"])
+    response = await request(app, ALICE, "/chats/c7/messages")
+    assert (response.status_code, "c1 and c7" in response.json()["detail"]) == (400, True)
+    assert (await request(app, {"x-user": "alice"}, "/chats/a%20b/messages")).status_code == 400
 
 
 @pytest.mark.parametrize("given", ["", "a b", "a/b", "x" * 129, "{a}", "é".encode()])
@@ -81,8 +127,9 @@ async def test_a_context_token_is_never_a_login(gateway, keyring):
 
 async def test_a_clients_context_headers_are_dropped(gateway, keyring, minted):
     smuggled = {**signed_headers(keyring, user_id="bob"), "X-AI-Context-Turn": "0" * 32, "X_AI_Context_Token": "x"}
-    stateless = (await request(gateway(), smuggled)).json()
-    assert not [name for name in stateless["headers"] if "context" in name]
+    smuggled |= signed_headers(keyring, None, user_id="bob")
+    exempt = (await request(gateway(exempt=["/"]), smuggled)).json()
+    assert not [name for name in exempt["headers"] if "context" in name]
 
     response = await request(gateway(), ALICE | smuggled)
     assert minted(response).user_id == "alice"
@@ -159,8 +206,9 @@ def test_a_websocket_may_name_its_conversation_in_the_query(keyring):
         url = url.replace("http", "ws") + "/?conversation_id=c9"
         with connect(url, additional_headers={"x-user": "alice"}, proxy=None) as websocket:
             assert websocket.recv() == websocket.response.headers["x-conversation-id"] == "c9"
-        with pytest.raises(InvalidStatus, match="401"), connect(url, proxy=None):
-            pass
+        for target in url, url.partition("?")[0]:
+            with pytest.raises(InvalidStatus, match="401"), connect(target, proxy=None):
+                pass
 
 
 @pytest.mark.parametrize(
@@ -170,6 +218,10 @@ def test_a_websocket_may_name_its_conversation_in_the_query(keyring):
         ({"keyring": Keyring({"k": Ed25519PrivateKey.generate().public_key()})}, "cannot mint"),
         ({"identify": None}, "identify"),
         ({"ttl": 0}, "ttl"),
+        ({"exempt": ["/static*"]}, "exempt"),
+        ({"conversation_paths": "/chats/{conversation_id}"}, "conversation_paths"),
+        ({"conversation_paths": ["/chats/{id}"]}, "conversation_paths"),
+        ({"conversation_paths": ["/{rest:path}/{conversation_id}"]}, "conversation_paths"),
         ({"app_id": ""}, "appId"),
     ],
 )

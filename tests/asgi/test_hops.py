@@ -102,7 +102,7 @@ async def downstream(keyring, store):
                 await current_conversation().append(user("downstream"))
         return JSONResponse(None)
 
-    with serve(service(endpoint, keyring=keyring, store=store)) as url:
+    with serve(service(endpoint, keyring=keyring, store=store, exempt=["/done"])) as url:
         async with client_for(url) as client:
             yield client
 

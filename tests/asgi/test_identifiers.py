@@ -170,3 +170,38 @@ async def test_a_provider_that_is_down_is_a_503_unless_its_keys_are_known(provid
 def test_wrong_settings_are_refused(options, cause):
     with pytest.raises(InvalidConfig, match=cause):
         JwtAuth(**options)
+
+
+async def test_an_identify_reads_the_claims_that_were_verified():
+    staff = JwtAuth(secret=SECRET)
+    customers = JwtAuth(secret="c" * 64)
+
+    async def identify(connection):
+        who = await staff(connection) or await customers(connection)
+        if who and staff.claims(connection).get("role") == "agent":
+            return Identity("alice", session_id=who.user_id)
+        return who
+
+    assert await caller(identify, login(sub="agent-7", role="agent")) == ["alice", "default", "agent-7"]
+    assert await caller(identify, login("c" * 64, sub="bob", role="agent")) == ["bob", "default", None]
+
+
+async def test_the_audience_may_be_in_another_claim_as_in_cognitos_access_tokens():
+    auth = JwtAuth(secret=SECRET, audience=["web", "mobile"], audience_claim="client_id")
+    for claims in {"client_id": "web"}, {"client_id": "mobile", "aud": "https://api.example"}:
+        assert await caller(auth, login(**claims)) == ["alice", "default", None]
+    for claims in {}, {"client_id": "we"}, {"client_id": "website"}, {"client_id": {"web": 1}}, {"aud": "web"}:
+        assert await caller(auth, login(**claims)) == 401
+
+
+async def test_there_may_be_several_issuers_as_with_google():
+    issuers = ["https://accounts.google.com", "accounts.google.com"]
+    auth = JwtAuth(secret=SECRET, issuer=issuers)
+    assert [await caller(auth, login(iss=issuer)) for issuer in issuers] == [["alice", "default", None]] * 2
+    assert [await caller(auth, login(iss=issuer)) for issuer in ("accounts.google", None)] == [401, 401]
+
+
+@pytest.mark.parametrize("options", [{"issuer": []}, {"audience": [7]}, {"audience_claim": "client_id"}])
+def test_a_check_that_would_check_nothing_is_refused(options):
+    with pytest.raises(InvalidConfig, match=next(iter(options))):
+        JwtAuth(secret=SECRET, **options)

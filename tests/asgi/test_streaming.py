@@ -109,7 +109,7 @@ async def test_when_the_client_leaves_everything_is_released(
 
         return StreamingResponse(body())
 
-    with serve(service(model, keyring=keyring)) as model_url:
+    with serve(service(model, keyring=keyring, required=False)) as model_url:
         async with client_of(service(endpoint, keyring=keyring, store=store), headers) as client:
             async with client.stream("GET", "/") as response:
                 chunks = response.aiter_raw()

@@ -16,7 +16,9 @@ from ctxwire import (
     Store,
     blocking,
     current_conversation,
+    current_identity,
     current_token,
+    extract,
     use_token,
 )
 from ctxwire.integrations.grpc import (
@@ -25,7 +27,7 @@ from ctxwire.integrations.grpc import (
     ServerInterceptor,
     async_client_interceptors,
 )
-from ctxwire.testing import temporary_store
+from ctxwire.testing import signed_headers, temporary_store
 from tests.conversation.test_result_queue import drain
 from tests.support.apps import identify, seen_user, service
 from tests.support.chat import calling, user
@@ -218,3 +220,19 @@ async def test_another_interceptor_can_iterate_over_a_stream_and_a_task_groups_e
             assert await async_call(target, "unary_stream") == [b"alice"]
             with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
                 await async_call(target, "unary_stream", b"missing")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_by_default_a_caller_must_be_known_with_or_without_a_conversation(keyring, is_async):
+    def who(request, call):
+        return current_identity().user_id.encode()
+
+    async def async_who(request, call):
+        return who(request, call)
+
+    async with grpc_server(is_async, handlers(async_who if is_async else who, twice), keyring=keyring) as target:
+        with extract(signed_headers(keyring, None, user_id="alice"), keyring=keyring):
+            assert await async_call(target, "unary_unary") == [b"alice"]
+        with pytest.raises(grpc.RpcError) as refused:
+            await async_call(target, "unary_unary")
+    assert refused.value.code() == grpc.StatusCode.UNAUTHENTICATED

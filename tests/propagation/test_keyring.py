@@ -37,10 +37,10 @@ def test_the_token_is_plain_base64url_json(keyring):
     encoded, _ = wire(keyring.mint("c1", user_id="爱丽丝", tenant_id="acme", scenario_id="support"))
     claims = json.loads(base64.urlsafe_b64decode(encoded + "=="))
     assert "=" not in encoded
-    assert list(claims) == [
+    assert claims.keys() == {
         *("conversationId", "userId", "tenantId", "traceId", "requestId", "contextVersion"),
         *("iat", "exp", "scenarioId"),
-    ]
+    }
     assert claims["userId"] == "爱丽丝"
     assert claims["exp"] - claims["iat"] == 15 * 60
 

@@ -32,8 +32,8 @@ def hosts():
         return JSONResponse({"headers": dict(request.headers), "body": (await request.body()).decode()})
 
     with (
-        serve(service(endpoint, allow_unsigned=True)) as inside,
-        serve(service(endpoint, allow_unsigned=True)) as outside,
+        serve(service(endpoint, allow_unsigned=True, required=False)) as inside,
+        serve(service(endpoint, allow_unsigned=True, required=False)) as outside,
     ):
         yield inside, outside
 

@@ -36,6 +36,7 @@ def proxy(served_service):
     routes = {
         "/orders": {},
         "/orders/admin": {"app_id": "admin", "scenario_id": "refund", "audience": "inner"},
+        "/chats": {"conversation_paths": ["/chats/{conversation_id}/messages"]},
         "/open": {"public": True},
         "/open/secret": {},
         "/plain": {"stateless": True, "keep_authorization": True},

@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route, WebSocketRoute
 
-from ctxwire import Keyring, create_gateway
+from ctxwire import Keyring, create_gateway, current_identity, extract
 from tests.support.servers import accepts_connections, serve, wait_until
 
 SECRET = "s" * 40
@@ -42,6 +42,11 @@ def gateway_command(path):
 
 def token_in(headers, audience=None):
     return KEYRING.verify(headers["x-ai-context-token"], headers["x-ai-context-signature"], audience=audience)
+
+
+def identity_in(headers, audience=None):
+    with extract(headers, keyring=KEYRING, audience=audience, required=None):
+        return current_identity()
 
 
 def connect(url):

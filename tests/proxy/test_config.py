@@ -1,6 +1,7 @@
 import re
 
 import httpx
+import jwt
 import pytest
 
 from ctxwire import Identity, InvalidConfig, create_gateway
@@ -41,9 +42,14 @@ def path(tmp_path, monkeypatch):
         (KEY.replace("ALICE", "NO"), "auth.api_keys[0].key_env: the environment variable NO_KEY is not set."),
         (KEY.replace("ALICE_KEY", "sk-hunter2"), "auth.api_keys[0].key_env: the environment variable that it names"),
         (KEY + 'key = "hunter2"', "auth.api_keys[0].key_env cannot stand beside another key."),
-        (KEY.replace('user_id = "alice"', ""), "auth.api_keys[0].user_id is missing. It must be text"),
+        (KEY.replace('user_id = "alice"', "") + ROUTE, "auth.api_keys[0].user_id is missing. It must be text"),
         (ROUTE + '[auth.jwt]\nsecret = "hunter2"', "auth.jwt: secret must be 32 or more"),
         (ROUTE + '[auth.jwt]\npublic_key_file = "no.pem"', "auth.jwt.public_key_file: It cannot be read"),
+        (ROUTE + "[auth.jwt]\nissuer = 7", "auth.jwt.issuer must be text in quotes, or a list"),
+        (KEY + ROUTE + 'conversation_paths = ["/b/{conversation_id}"]', 'the prefix, as in ["/a/{conversation_id}"]'),
+        (KEY + ROUTE + 'conversation_paths = ["/a/{id}"]', "routes[0]: conversation_paths takes a list of paths"),
+        (KEY + ROUTE + 'stateless = true\nconversation_paths = ["/a/{conversation_id}"]', "A stateless route has no"),
+        ("metrics_listen = 9090", "metrics_listen must be host:port"),
         (KEY + MODEL, "store is missing"),
         (KEY + MODEL.replace("8192", '"8k"'), "model.context_window must be a whole number of tokens"),
         ('store = "sqlite://"\n' + KEY + MODEL + "settings.max_tokens = 8192", "max_tokens must be less than"),
@@ -71,13 +77,14 @@ def test_a_file_from_windows_works_and_a_key_may_be_in_a_file_beside_it(path, se
         create_gateway(path)
 
 
-def test_keys_are_needed_only_if_a_token_can_leave(path, monkeypatch):
+def test_keys_are_needed_only_if_a_token_can_leave_or_enter(path, monkeypatch):
     monkeypatch.delenv("CTXWIRE_KEYS")
     path.write_text('store = "sqlite://"\n' + KEY + MODEL)
     create_gateway(path)
-    path.write_text(KEY + ROUTE)
-    with pytest.raises(InvalidConfig, match="CTXWIRE_KEYS is not set"):
-        create_gateway(path)
+    for text in KEY + ROUTE, 'store = "sqlite://"\n' + KEY + "service = true\n" + MODEL:
+        path.write_text(text)
+        with pytest.raises(InvalidConfig, match="CTXWIRE_KEYS is not set"):
+            create_gateway(path)
 
 
 def test_an_application_can_add_its_own_way_to_identify(service):
@@ -87,3 +94,11 @@ def test_an_application_can_add_its_own_way_to_identify(service):
     with gateway({"routes": [{"prefix": "/", "upstream": service.url}]}, identify=by_cookie) as url:
         seen = httpx.get(url, headers={"cookie": "who=carol", "x-conversation-id": "c"}).json()
         assert (token_in(seen["headers"]).user_id, httpx.get(url).status_code) == ("carol", 401)
+
+
+def test_a_jwt_may_have_one_of_several_issuers_and_its_audience_in_another_claim(service):
+    settings = {"secret": SECRET, "issuer": ["a", "b"], "audience": "web", "audience_claim": "client_id"}
+    with gateway({"auth": {"jwt": settings}, "routes": [{"prefix": "/", "upstream": service.url}]}) as url:
+        for client_id, status in ("web", 200), ("other", 401):
+            login = jwt.encode({"sub": "alice", "exp": 2**40, "iss": "b", "client_id": client_id}, SECRET)
+            assert httpx.get(url, headers={"authorization": f"Bearer {login}"}).status_code == status

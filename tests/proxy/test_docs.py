@@ -1,6 +1,6 @@
 import re
 
-from ctxwire import create_gateway
+from ctxwire import Keyring, create_gateway, use_token
 from tests.proxy.support import KEYRING
 from tests.support.servers import serve
 from tests.test_docs import ROOT, programs, run
@@ -10,16 +10,23 @@ def configs(page):
     return re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
 
 
-def test_the_chat_pages_config_and_client_work_together(model, redis_url, tmp_path, monkeypatch):
+def test_the_chat_pages_config_and_client_work_together(model, redis_url, secret, tmp_path, monkeypatch):
     monkeypatch.setenv("ALICE_KEY", "alices-key")
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
-    [config], [program] = configs("docs/chat.md"), programs("docs/chat.md")
+    monkeypatch.setenv("BACKEND_KEY", "backends-key")
+    monkeypatch.setenv("CTXWIRE_KEYS", f"k1:hs256:{secret}")
+    config = "".join(configs("docs/chat.md"))
+    of_client, of_backend = programs("docs/chat.md")
     # So that a change to the page cannot send this test elsewhere.
     config = re.sub(r'store = ".*"', f'store = "{redis_url}"', re.sub(r"https?://[^/]+", model.url, config))
     (path := tmp_path / "gateway.toml").write_text(config)
     with serve(create_gateway(path)) as url:
-        run(re.sub(r"https?://[^/]+", url, program))
-    assert [message["content"] for message in model.prompt[::2]] == ["My locker is 8421.", "Which is my locker?"]
+        run(re.sub(r"https?://[^/]+", url, of_client))
+        backend = run(re.sub(r'https?://[^/"]+', url, of_backend))
+        with backend["client"], use_token(Keyring.from_env().mint("c1", user_id="alice")):
+            backend["answer"]("Thanks.")
+    asked = [message["content"] for message in model.prompt[::2]]
+    assert asked == ["My locker is 8421.", "Which is my locker?", "Thanks."]
 
 
 def test_the_gateway_pages_config_is_valid(tmp_path, monkeypatch):

@@ -7,12 +7,17 @@ from pathlib import Path
 import httpx
 import pytest
 
-from ctxwire import create_gateway
-from tests.proxy.support import ALICE, KEYRING, gateway, running, token_in
+from ctxwire import Identity, create_gateway
+from tests.proxy.support import ALICE, KEYRING, gateway, identity_in, running, token_in
 from tests.support.servers import free_port, serve, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "forward_auth"
-FORGED = {"x-ai-context-token": "e30", "x-ai-context-signature": "a..b", "x-ai-context-turn": "f" * 32}
+FORGED = {
+    "x-ai-context-token": "e30",
+    "x-ai-context-signature": "a..b",
+    "x-ai-context-turn": "f" * 32,
+    "x-ai-context-identity": "a.b.c",
+}
 
 
 def nginx(folder, port):
@@ -51,7 +56,10 @@ def test_an_existing_proxy_has_tokens_minted(proxy, wrong_id, down, service, tmp
             assert (token.user_id, token.conversation_id, seen["target"], seen["size"]) == ("alice", "c1", "/a?b=1", 4)
             assert token.trace_id in seen["headers"]["traceparent"]
             assert not {"authorization", "x-ai-context-turn"} & seen["headers"].keys()
-            assert not FORGED.keys() & client.get("/", headers=ALICE).json()["headers"].keys()
+            assert "x-ai-context-identity" not in seen["headers"]
+            stateless = client.get("/", headers=ALICE).json()["headers"]
+            assert FORGED.keys() & stateless.keys() == {"x-ai-context-identity"}
+            assert identity_in(stateless) == Identity("alice")
             assert client.get("/", headers=ALICE | {"x-conversation-id": "a b"}).status_code == wrong_id
             minting.close()
             assert client.get("/", headers=ALICE).status_code == down

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxwire import CtxwireError, Store
+from ctxwire import CtxwireError, Identity, Store
 from ctxwire.proxy.routing import Routes
-from tests.proxy.support import ALICE, gateway, raw, token_in
+from ctxwire.testing import signed_headers
+from tests.proxy.support import ALICE, KEYRING, gateway, identity_in, raw, token_in
 
 NAMED = {"x-conversation-id": "c1"}
 
@@ -50,9 +51,35 @@ def test_a_public_route_mints_only_for_a_known_caller(proxy, client):
     assert httpx.get(f"{proxy}/healthz").text == "ok"
 
 
-def test_a_stateless_route_mints_nothing_and_may_keep_the_login(client):
+def test_a_stateless_route_mints_no_token_and_may_keep_the_login(client):
     seen = client.get("/plain", headers=NAMED).json()["headers"]
     assert (seen.get("x-ai-context-token"), seen["authorization"]) == (None, "Bearer alice-key")
+
+
+@pytest.mark.parametrize(("path", "headers"), [("/orders", {}), ("/open", {}), ("/plain", NAMED)])
+def test_with_no_conversation_the_upstream_learns_who_is_calling(client, path, headers):
+    assert identity_in(client.get(path, headers=headers).json()["headers"]) == Identity("alice", "acme")
+
+
+def test_a_signed_identity_has_its_routes_app_and_audience(client):
+    seen = client.get("/orders/admin").json()["headers"]
+    assert identity_in(seen, "inner") == Identity("alice", "acme", "admin", "refund")
+
+
+def test_a_stranger_on_a_public_route_cannot_bring_an_identity(proxy, service):
+    seen = httpx.get(f"{proxy}/open", headers=signed_headers(KEYRING, None)).json()["headers"]
+    assert "x-ai-context-identity" not in seen
+
+
+@pytest.mark.parametrize("conversation_id", ["c1", None])
+def test_a_route_refuses_the_context_of_another_user(client, conversation_id):
+    bobs = signed_headers(KEYRING, conversation_id, user_id="bob", tenant_id="acme")
+    assert client.get("/orders", headers=NAMED | bobs).status_code == 403
+
+
+def test_a_routes_path_can_name_the_conversation(client):
+    assert token_in(client.get("/chats/c7/messages").json()["headers"]).conversation_id == "c7"
+    assert client.get("/chats/c7/messages", headers=NAMED).status_code == 400
 
 
 def test_a_wrong_conversation_id_is_refused(client):

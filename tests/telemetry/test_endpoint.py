@@ -9,13 +9,15 @@ from ctxwire import ResultQueue, Store, compress, create_context_server, use_tok
 from ctxwire.cli.observing import observed
 from ctxwire.telemetry.instruments import DECLARED
 from ctxwire.telemetry.prometheus import name_of
-from tests.proxy.support import ALICE, Service, gateway
+from ctxwire.testing import temporary_store
+from tests.proxy.support import ALICE, KEYRING, Service, gateway
 from tests.support.chat import alice, calling, user
 from tests.support.servers import accepts_connections, eventually, free_port, serve
 from tests.telemetry.support import scrape
 from tests.test_docs import ROOT
 
 ROUTES = {"routes": [{"prefix": "/orders", "upstream": "http://127.0.0.1:1"}]}
+SCRAPER = {"authorization": "Bearer scrapers-key"}
 RULES = files("ctxwire.telemetry").joinpath("alerts.yml").read_text()
 
 
@@ -25,12 +27,12 @@ async def scraped(url):
 
 async def test_the_context_server_exposes_all_that_the_alert_rules_name(open_store, sqlite_url, keyring):
     store = open_store(archive=sqlite_url)
-    with serve(create_context_server(store, keyring=keyring)) as url:
+    with serve(create_context_server(store, keyring=keyring, metrics_key="scrapers-key")) as url:
         compress("word " * 100, budget=50)
         for budget in (100, 1):
             headers = keyring.mint("c1", user_id="alice").headers
             httpx.post(f"{url}/v1/conversation/assemble", json={"budget": budget, "system": "Hi"}, headers=headers)
-        exposed = [series.split() for series in scrape(url)]
+        exposed = [series.split() for series in scrape(url, headers=SCRAPER)]
 
     selectors = re.findall(r'(ctxwire_\w+)(?:{\w+[=!~]+"(.*?)"})?', RULES)
     assert len(selectors) > RULES.count("- alert:") > 1
@@ -81,20 +83,56 @@ async def is_drained(queue):
 
 
 def test_with_redis_down_a_scrape_says_so_and_still_has_the_counts():
-    with gateway(ROUTES | {"store": {"url": f"redis://127.0.0.1:{free_port()}", "timeout": 0.05}}) as url:
-        before = scrape(url)
+    store = {"url": f"redis://127.0.0.1:{free_port()}", "timeout": 0.05}
+    with gateway(ROUTES | {"store": store, "metrics_key": "scrapers-key"}) as url:
+        before = scrape(url, headers=SCRAPER)
         assert httpx.get(f"{url}/orders", headers=ALICE | {"x-conversation-id": "c1"}).status_code == 503
-        after = scrape(url)
+        after = scrape(url, headers=SCRAPER)
     failures = "ctxwire_context_injections_total error gateway"
     assert (after[failures] - before[failures], after["ctxwire_redis_up"]) == (1, 0)
     assert "ctxwire_queue_backlog" not in after
 
 
-def test_the_gateway_can_guard_its_metrics():
-    with gateway(ROUTES | {"metrics_key": "scrapers-key"}) as url:
-        logins = [{}, ALICE, {"authorization": "Bearer é".encode()}, {"authorization": "Bearer scrapers-key"}]
+def context_server(settings):
+    return serve(create_context_server(temporary_store(), keyring=KEYRING, **settings))
+
+
+@pytest.fixture(params=[lambda settings: gateway(ROUTES | settings), context_server], ids=["gateway", "context server"])
+def start(request):
+    return request.param
+
+
+def test_metrics_are_closed_by_default(start):
+    with start({}) as url:
+        response = httpx.get(f"{url}/metrics", headers=ALICE)
+    assert (response.status_code, "metrics_key" in response.json()["detail"]) == (404, True)
+
+
+def test_a_key_opens_the_metrics(start):
+    with start({"metrics_key": "scrapers-key"}) as url:
+        logins = [{}, ALICE, {"authorization": "Bearer é".encode()}, SCRAPER]
         assert [httpx.get(f"{url}/metrics", headers=one).status_code for one in logins] == [401, 401, 401, 200]
         assert httpx.post(f"{url}/metrics").status_code == 405
+
+
+def test_an_address_of_their_own_opens_the_metrics_there_alone(start):
+    port = free_port()
+    with start({"metrics_listen": f"127.0.0.1:{port}"}) as url:
+        assert "ctxwire_turns_total taken" in scrape(f"http://127.0.0.1:{port}")
+        assert httpx.get(f"http://127.0.0.1:{port}/healthz").status_code == 404
+        assert httpx.get(f"{url}/metrics").status_code == 404
+    assert not accepts_connections(port)
+
+
+def test_a_key_also_guards_their_own_address(start):
+    listen = f"127.0.0.1:{free_port()}"
+    with start({"metrics_listen": listen, "metrics_key": "scrapers-key"}):
+        assert [httpx.get(f"http://{listen}/metrics", headers=one).status_code for one in ({}, SCRAPER)] == [401, 200]
+
+
+def test_closed_metrics_do_not_lay_open_those_of_an_upstream():
+    with gateway({"routes": [{"prefix": "/", "upstream": "http://127.0.0.1:1", "public": True}]}) as url:
+        assert httpx.get(f"{url}/metrics").status_code == 404
 
 
 def test_the_path_is_the_upstreams_if_metrics_are_off_or_a_route_names_it():

@@ -54,6 +54,8 @@ def test_a_request_of_the_demo_is_one_trace_across_all_its_services_also_on_sqli
 def test_the_gateways_workers_count_as_one_log_their_prompts_and_export_as_they_stop(tmp_path, model, redis_url, capfd):
     path, port, count = tmp_path / "gateway.toml", free_port(), 12
     top = f'listen = "127.0.0.1:{port}"\nworkers = 2\nlog_prompts = true\nstore = "{redis_url}"\n'
+    metrics_at = f"127.0.0.1:{free_port()}"
+    top += f'metrics_listen = "{metrics_at}"\n'
     path.write_text(top + KEY + MODEL.replace(NOWHERE, model.url))
     url, folder = f"http://127.0.0.1:{port}", tmp_path / "temporary"
     folder.mkdir()
@@ -68,10 +70,12 @@ def test_the_gateways_workers_count_as_one_log_their_prompts_and_export_as_they_
         httpx.Client(base_url=url, headers={"connection": "close"}, timeout=60) as client,
         ThreadPoolExecutor(4) as threads,
     ):
+        client.get("/healthz").raise_for_status()
+        assert scrape(f"http://{metrics_at}")["ctxwire_redis_up"] == 1
         # Each worker makes its file as it starts.
         wait_until(lambda: len(list(folder.glob("*/counter_*"))) >= 2, 60)
         assert list(threads.map(chat, range(count))) == [200] * count
-        assert [scrape(url)["ctxwire_prompts_total whole default"] for _ in range(3)] == [count] * 3
+        assert [scrape(f"http://{metrics_at}")["ctxwire_prompts_total whole default"] for _ in range(3)] == [count] * 3
 
     assert capfd.readouterr().err.count("prompt conversation_id=c") == count
     assert sum(span.name == "chat" for _, span in collector.spans) == count

@@ -53,7 +53,7 @@ async def test_each_entry_point_counts_good_missing_and_bad_tokens(keyring, mete
                     pass
         server.stop(None).wait()
     await request(asgi, path="/healthz")
-    await request(service(keyring=keyring))
+    await request(service(keyring=keyring, required=False))
 
     outcomes = {"ok": 2, "missing": 1, "invalid": 1}
     places = ("asgi", "wsgi", "grpc", "extract")
@@ -64,7 +64,7 @@ async def test_a_handler_that_needs_a_token_which_was_dropped_is_a_failure(keyri
     async def needy(_request):
         current_conversation()
 
-    assert (await request(service(needy, keyring=keyring))).status_code == 400
+    assert (await request(service(needy, keyring=keyring, required=False))).status_code == 400
     assert meter["context.injections"] == {"handler missing": 1}
 
 
@@ -79,7 +79,7 @@ async def test_the_gateway_counts_its_own_faults_apart_from_its_callers(keyring,
         assert (await request(edge(store=unreachable), known)).status_code == 503
     with pytest.raises(ZeroDivisionError):
         await request(edge(lambda _: 1 / 0), known)
-    assert meter["context.injections"] == {"gateway ok": 1, "gateway refused": 2, "gateway error": 2}
+    assert meter["context.injections"] == {"gateway ok": 1, "gateway refused": 3, "gateway error": 2}
 
 
 async def test_prompts_are_counted_by_outcome_part_and_recall(conversation, meter):

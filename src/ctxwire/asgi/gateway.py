@@ -3,6 +3,7 @@
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 
 from starlette.concurrency import run_in_threadpool
@@ -10,15 +11,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ctxwire.asgi.problems import Unauthenticated, own_error, refuse
+from ctxwire.asgi.conversation_ids import ConversationIds, only_id
+from ctxwire.asgi.cors import answer_preflight, refuse_before
+from ctxwire.asgi.problems import Unauthenticated, own_error
 from ctxwire.asgi.serving import serve
 from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput
-from ctxwire.model.identity import ID_PATTERN, Identity, check_conversation_id
+from ctxwire.model.identity import ID_PATTERN, Identity
 from ctxwire.propagation.context import Context, RequestContext
 from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring, given_or_from_env
-from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, ContextToken
+from ctxwire.propagation.signed_identity import Credential
+from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX
 from ctxwire.telemetry.metrics import INJECTIONS
 from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
 
@@ -29,10 +33,11 @@ _RESPONSE_STARTS = frozenset({"http.response.start", "websocket.accept", "websoc
 
 
 class GatewayMiddleware:
-    """Identifies the caller of a request that names a conversation, and mints its context token.
+    """Identifies the caller of each request whose path is not `exempt`, and answers 401 if they are not known.
 
-    Other requests pass with no token and no call to `identify`: this middleware does not guard them.
-    With `mint_conversation_id`, they start a new conversation instead, unless their path is `exempt`.
+    A request that names a conversation gets a context token, and any other a signed identity. It names one with
+    X-Conversation-Id, or with a path at or below one of `conversation_paths`, such as "/chats/{conversation_id}".
+    With `mint_conversation_id`, a request that names none starts a new one.
     `app_id` and `scenario_id` apply where `identify` sets none. `keyring` defaults to that in CTXWIRE_KEYS.
     """
 
@@ -48,6 +53,7 @@ class GatewayMiddleware:
         audience: str | None = None,
         ttl: float = DEFAULT_TOKEN_TTL,
         mint_conversation_id: bool = False,
+        conversation_paths: Iterable[str] = (),
         exempt: Iterable[str] = (),
     ) -> None:
         with StartUpCheck(app) as self._start_up:
@@ -60,6 +66,7 @@ class GatewayMiddleware:
             except InvalidInput as error:
                 raise InvalidConfig(str(error)) from None
             self._exempt = ExemptPaths(exempt)
+            self._conversation_ids = ConversationIds(conversation_paths)
         self.app = app
         self._identify = checked(identify)
         self._store = store
@@ -85,71 +92,80 @@ class GatewayMiddleware:
                 message = {**message, "headers": _rewrite(message.get("headers") or (), ids)}
             await send(message)
 
-        try:
-            conversation_id = await self._conversation_id(connection)
-        except Exception as error:
-            if "x-conversation-id" in connection.headers or "conversation_id" in connection.query_params:
-                _count_failure(error)
-            if not isinstance(error, CtxwireError | HTTPException):
-                raise
-            return await refuse(error, scope, receive, echo_ids)
-        if conversation_id is None:
+        if self._exempt.cover(scope):
             scope["headers"] = _rewrite(scope["headers"], ids)
             return await serve(self.app, RequestContext(None, self._store), scope, receive, echo_ids)
+        if scope.get("method") == "OPTIONS" and await answer_preflight(self.app, scope, receive, echo_ids):
+            return None
 
-        ids["x-conversation-id"], request_id, parent = conversation_id, ids["x-request-id"], _client_trace(connection)
-        with continue_trace("ctxwire.gateway", parent, conversation_id, request_id, serving=True) as trace:
+        request_id = ids["x-request-id"]
+        named = self._named_ids(connection)
+        # A wrong id is refused only after the login, but the span needs a good one now.
+        span_label = next(filter(ID_PATTERN.fullmatch, named), None)
+        with continue_trace(
+            "ctxwire.gateway", _client_trace(connection), span_label, request_id, serving=True
+        ) as trace:
             try:
                 with Context(None, self._store):
-                    token = await self._mint(connection, conversation_id, request_id, trace.trace_id)
+                    context = await self._admit(connection, named, request_id, trace)
             except Exception as error:
                 _count_failure(error)
                 if not isinstance(error, CtxwireError | HTTPException):
                     raise
-                return await refuse(error, scope, receive, echo_ids)
-            INJECTIONS.count("gateway", "ok")
-            # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
-            hop = Trace.active() or trace.next_hop()
-            scope["headers"] = _rewrite(scope["headers"], {**ids, **token.headers, **hop.headers()})
-            return await serve(self.app, RequestContext(token, self._store, trace), scope, receive, echo_ids)
+                return await refuse_before(self.app, error, scope, receive, echo_ids)
+            if context.token:
+                ids["x-conversation-id"] = context.token.conversation_id
+            added = dict(ids)
+            if context.credential:
+                INJECTIONS.count("gateway", "ok")
+                # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
+                hop = Trace.active() or trace.next_hop()
+                added |= context.credential.headers | hop.headers()
+            scope["headers"] = _rewrite(scope["headers"], added)
+            return await serve(self.app, context, scope, receive, echo_ids)
 
-    async def _conversation_id(self, connection: HTTPConnection) -> str | None:
-        if self._exempt.cover(connection.scope):
-            return None
-        given = connection.headers.getlist("x-conversation-id")
-        if not given and connection.scope["type"] == "websocket":
-            given = connection.query_params.getlist("conversation_id")
-        if not given:
-            return f"conv_{secrets.token_hex(16)}" if self._mint_conversation_id else None
-        if len(given) > 1:
-            raise InvalidInput("The request names more than one conversation id.")
-        check_conversation_id(given[0])
-        return given[0]
+    def _named_ids(self, connection: HTTPConnection) -> list[str]:
+        named = self._conversation_ids.named_by(connection)
+        if not named and self._mint_conversation_id:
+            return [f"conv_{secrets.token_hex(16)}"]
+        return named
 
-    async def _mint(
-        self, connection: HTTPConnection, conversation_id: str, request_id: str, trace_id: str
-    ) -> ContextToken:
-        if (identity := await self._identify(connection)) is None:
-            raise Unauthenticated("The request names a conversation, but its caller is not known.")
-        app_id, scenario_id = identity.app_id or self._app_id, identity.scenario_id or self._scenario_id
+    async def _admit(
+        self, connection: HTTPConnection, named: list[str], request_id: str, trace: Trace
+    ) -> RequestContext:
+        """Returns the context that the request runs under, or raises the error that it is refused with."""
+        identity = await self._identify(connection)
+        if identity is None:
+            raise Unauthenticated("The caller is not known.")
+        owner = replace(
+            identity, app_id=identity.app_id or self._app_id, scenario_id=identity.scenario_id or self._scenario_id
+        )
+        credential = await self._mint(owner, only_id(named), request_id, trace.trace_id)
+        return RequestContext(credential, self._store, trace)
+
+    async def _mint(self, owner: Identity, conversation_id: str | None, request_id: str, trace_id: str) -> Credential:
+        if conversation_id is None:
+            return self._keyring._mint_identity(
+                owner, audience=self._audience, ttl=self._ttl, request_id=request_id, trace_id=trace_id
+            )
         version = 0
         if self._store is not None:
             version = await self._store.conversation(
                 conversation_id,
-                user_id=identity.user_id,
-                tenant_id=identity.tenant_id,
-                app_id=app_id,
-                scenario_id=scenario_id,
+                user_id=owner.user_id,
+                tenant_id=owner.tenant_id,
+                app_id=owner.app_id,
+                scenario_id=owner.scenario_id,
                 renew=False,
             ).version()
         return self._keyring.mint(
             conversation_id,
-            user_id=identity.user_id,
-            tenant_id=identity.tenant_id,
-            app_id=app_id,
-            scenario_id=scenario_id,
-            session_id=identity.session_id,
-            actor_id=identity.actor_id,
+            user_id=owner.user_id,
+            tenant_id=owner.tenant_id,
+            app_id=owner.app_id,
+            scenario_id=owner.scenario_id,
+            session_id=owner.session_id,
+            actor_id=owner.actor_id,
             audience=self._audience,
             ttl=self._ttl,
             request_id=request_id,

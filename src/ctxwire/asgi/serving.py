@@ -43,7 +43,7 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
         except Exception as raised:
             error = own_error(raised)
             if isinstance(error, NoContext) and context.token is None:
-                error = NoContext(_why_no_token(scope))
+                error = NoContext(_why_no_token(context, scope))
             if error and not last_sent:
                 await refuse(error, scope, receive, send)
             elif error and last_sent in ("websocket.accept", "websocket.send"):
@@ -58,7 +58,12 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
                 await send(message)
 
 
-def _why_no_token(scope: Scope) -> str:
+def _why_no_token(context: RequestContext, scope: Scope) -> str:
+    if context.credential:
+        return (
+            "The caller is known, but the request has no context token. A client must send X-Conversation-Id to the "
+            "gateway, on a route that is not stateless."
+        )
     headers = Headers(scope=scope)
     if "x-conversation-id" in headers:
         return (

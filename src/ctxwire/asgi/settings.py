@@ -1,6 +1,7 @@
 """Checks the middlewares' settings, so that a wrong one stops the server from starting."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from typing import NoReturn, Self
 
@@ -9,19 +10,33 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ctxwire.errors import InvalidConfig
 
+_EXEMPT_PATH = re.compile(r"/[^*]*|(/[^*]*)?/\*")
+# What may lead out of a folder, once a route or an upstream has tidied the path or decoded it again.
+_WAY_OUT = re.compile(r"[/\\]\.\.|%(2e|2f|5c|25)", re.IGNORECASE)
+
+
+def route_path(scope: Scope) -> str:
+    """The path as the app's routes see it, without the prefix of a mount or a proxy."""
+    path: str = scope["path"]
+    below_root = path.removeprefix(scope.get("root_path", ""))
+    return below_root if below_root[:1] in ("", "/") else path
+
 
 class ExemptPaths:
+    """The paths that need no login. One that ends in "/*" stands for all below it."""
+
     def __init__(self, paths: Iterable[str]) -> None:
-        self._paths = frozenset([""] if isinstance(paths, str) else paths)
-        if not all(path.startswith("/") for path in self._paths):
-            raise InvalidConfig('exempt takes a list of paths, as in exempt=["/healthz"].')
+        given = [""] if isinstance(paths, str) else list(paths)
+        if not all(isinstance(path, str) and _EXEMPT_PATH.fullmatch(path) for path in given):
+            raise InvalidConfig('exempt takes a list of paths, as in exempt=["/healthz", "/static/*"].')
+        self._paths = frozenset(given)
+        self._folders = tuple(path.removesuffix("*") for path in given if path.endswith("*"))
 
     def cover(self, scope: Scope) -> bool:
-        """Matches the path as the app's routes see it, without the prefix of a mount or a proxy."""
-        return bool(self._paths) and scope["path"].removeprefix(scope.get("root_path", "")) in self
+        return bool(self._paths) and route_path(scope) in self
 
     def __contains__(self, path: str) -> bool:
-        return path in self._paths
+        return path in self._paths or (path.startswith(self._folders) and not _WAY_OUT.search(path))
 
 
 class StartUpCheck:

@@ -11,6 +11,12 @@ from ctxwire.conversation.store import Store
 from ctxwire.telemetry.exporting import flush_exports, start_exporting
 
 MetricsListen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics here.")]
+MetricsKey = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY", envvar="CTXWIRE_METRICS_KEY", help="Serve /metrics to those who send this bearer token."
+    ),
+]
 
 
 @asynccontextmanager
@@ -19,14 +25,9 @@ async def observed(service: str, store: Store, metrics_listen: str | None) -> As
     async with AsyncExitStack() as stack:
         stack.push_async_callback(asyncio.to_thread, flush_exports)
         if metrics_listen:
-            from prometheus_client import start_http_server
-
+            from ctxwire.asgi.metrics import Metrics
             from ctxwire.asgi.running import free_address
-            from ctxwire.telemetry.prometheus import Exposition
 
-            (host, port), loop = free_address("--metrics-listen", metrics_listen), asyncio.get_running_loop()
-            exposition = Exposition(lambda: asyncio.run_coroutine_threadsafe(store._backlogs.read(), loop).result())
-            server, _ = start_http_server(port, host, exposition.registry())
-            stack.callback(server.server_close)
-            stack.push_async_callback(asyncio.to_thread, server.shutdown)
+            free_address("--metrics-listen", metrics_listen)
+            await stack.enter_async_context(Metrics(store, None, metrics_listen).listening())
         yield

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.observing import MetricsListen, observed
+from ctxwire.cli.observing import MetricsKey, MetricsListen, observed
 from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, until_signalled
 from ctxwire.conversation.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
@@ -47,6 +47,8 @@ def serve(
     replicas: Replicas = None,
     ttl: Ttl = None,
     log_prompts: Annotated[bool, typer.Option("--log-prompts", help="Log the figures of each prompt.")] = False,
+    metrics_key: MetricsKey = None,
+    metrics_listen: MetricsListen = None,
 ) -> None:
     """Run the context server, through which a service in any language shares the conversation."""
     from ctxwire.asgi.running import free_address, run_server
@@ -54,9 +56,18 @@ def serve(
     free_address("--listen", listen)
     if grpc_listen:
         free_address("--grpc-listen", grpc_listen)
+    if metrics_listen:
+        free_address("--metrics-listen", metrics_listen)
     start_exporting("context-server")
     opened = _open(store, archive, redact, write_through, replicas, ttl)
-    app = create_context_server(opened, keyring=Keyring.from_env(), audience=audience, grpc_listen=grpc_listen)
+    app = create_context_server(
+        opened,
+        keyring=Keyring.from_env(),
+        audience=audience,
+        grpc_listen=grpc_listen,
+        metrics_key=metrics_key,
+        metrics_listen=metrics_listen,
+    )
     run_server("context server", app, listen, log_prompts=log_prompts, timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT)
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from ctxwire.model.values import check_number
-from ctxwire.propagation.context import bind_context, job_context, outgoing_headers
+from ctxwire.propagation.context import bind_context, current_token, job_context, outgoing_headers
 from ctxwire.propagation.incoming import as_text, pick, read_arrival
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, TURN_HEADER, ContextToken
+from ctxwire.propagation.verifiers import Verifier
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,22 +37,23 @@ def extract(
     *,
     keyring: Keyring | None = None,
     store: object = None,
-    required: bool = False,
+    required: bool | None = False,
     audience: str | None = None,
     grace: float = 0,
 ) -> Iterator[ContextToken | None]:
     """Runs a block under the context in a message's headers, or under none. Raises InvalidToken for a bad one.
 
+    With `required=True` the message must have a context token, and with None that or a signed identity.
     A token is good until `grace` seconds after its expiry. Only the consumer can say how long a job may have waited.
     """
     check_number("grace", grace)
     pairs = carrier.items() if isinstance(carrier, Mapping) else carrier or ()
     headers = pick((name.lower(), value) for name, value in pairs if isinstance(name, str | bytes))
-    verify = partial(given_or_from_env(keyring).verify, audience=audience, grace=grace)
-    arrival = read_arrival(headers, verify, "extract", required=required)
-    token, parent, _ = arrival or (None, None, None)
-    with job_context(token, store, parent, None):
-        yield token
+    verifier = Verifier(given_or_from_env(keyring), audience, grace)
+    arrival = read_arrival(headers, verifier, "extract", required=required)
+    credential, parent, _ = arrival or (None, None, None)
+    with job_context(credential, store, parent, None):
+        yield current_token()
 
 
 class ContextExecutor(ThreadPoolExecutor):

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ctxwire.errors import InvalidInput
+from ctxwire.model.identity import Identity
+from ctxwire.propagation.signed_identity import Credential
 from ctxwire.propagation.token import TURN_HEADER, ContextToken
 from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
 
@@ -27,18 +29,19 @@ class Turn:
 
 
 class Context:
-    """The token, store, trace and turn of one request or job.
+    """The credential, store, trace and turn of one request or job. `token` is the credential if it is a context token.
 
     A task inherits this object, not a copy. So closing it also takes the token from a worker that the
     request happened to start, before that worker serves someone else.
     """
 
-    __slots__ = ("_previous", "closed", "store", "token", "trace", "turn")
+    __slots__ = ("_previous", "closed", "credential", "store", "token", "trace", "turn")
 
     def __init__(
-        self, token: ContextToken | None, store: object, trace: Trace | None = None, turn: Turn | None = None
+        self, credential: Credential | None, store: object, trace: Trace | None = None, turn: Turn | None = None
     ) -> None:
-        self.token = token
+        self.credential = credential
+        self.token = credential if isinstance(credential, ContextToken) else None
         self.store = store
         self.trace = trace
         self.turn = turn
@@ -61,10 +64,14 @@ class RequestContext(Context):
     __slots__ = ("ended_a_turn", "open_blocks", "releases")
 
     def __init__(
-        self, token: ContextToken | None, store: object, trace: Trace | None = None, turn: Turn | None = None
+        self, credential: Credential | None, store: object, trace: Trace | None = None, turn: Turn | None = None
     ) -> None:
         # Without the call of super(), since this is on every request.
-        self.token, self.store, self.trace, self.turn = token, store, trace, turn
+        self.credential = credential
+        self.token = credential if isinstance(credential, ContextToken) else None
+        self.store = store
+        self.trace = trace
+        self.turn = turn
         self.closed = self.ended_a_turn = False
         self.releases: list[Cleanup] = []
         self.open_blocks: dict[Cleanup, asyncio.Task[Any] | None] = {}
@@ -101,6 +108,29 @@ def current_token() -> ContextToken | None:
     """The context token of the running request or job, if it has one."""
     context = current_context()
     return context.token if context else None
+
+
+def current_credential() -> Credential | None:
+    context = current_context()
+    return context.credential if context else None
+
+
+def current_identity() -> Identity | None:
+    """Returns who the running request or job is for, with or without a conversation.
+
+    It is None only where nobody was checked: on an exempt path, under `required=False`, or outside any request.
+    """
+    credential = current_credential()
+    if credential is None:
+        return None
+    return Identity(
+        user_id=credential.user_id,
+        tenant_id=credential.tenant_id,
+        app_id=credential.app_id,
+        scenario_id=credential.scenario_id,
+        session_id=credential.session_id,
+        actor_id=credential.actor_id,
+    )
 
 
 def current_turn(holder: object) -> Turn | None:
@@ -141,14 +171,14 @@ def ended_with_request(end: Cleanup) -> Iterator[None]:
 def outgoing_headers() -> dict[str, str]:
     """The headers that take the current context to the next service."""
     context = current_context()
-    if context is None or context.token is None or context.trace is None:
+    if context is None or context.credential is None or context.trace is None:
         return {}
-    token = context.token
+    credential = context.credential
     trace = Trace.active() or context.trace.next_hop()
-    headers = {**token.headers, **trace.headers(), "x-request-id": token.request_id}
-    if not TRACE_ID.fullmatch(token.trace_id):
+    headers = {**credential.headers, **trace.headers(), "x-request-id": credential.request_id}
+    if not TRACE_ID.fullmatch(credential.trace_id):
         # An older gateway's own kind of id, which its logs are searched by.
-        headers["x-trace-id"] = token.trace_id
+        headers["x-trace-id"] = credential.trace_id
     if turn := current_turn(context):
         headers[TURN_HEADER] = turn.id
     return headers
@@ -168,8 +198,8 @@ def use_token(token: ContextToken | None, *, store: object = None) -> Iterator[N
 def bind_context(function: Callable[P, R]) -> Callable[P, R]:
     """Ties a function, sync or async, to the current context: in any thread, also after the request."""
     context = current_context() or Context(None, None)
-    trace = (Trace.active() or context.trace) if context.token else None
-    job = functools.partial(job_context, context.token, context.store, trace, current_turn(context))
+    trace = (Trace.active() or context.trace) if context.credential else None
+    job = functools.partial(job_context, context.credential, context.store, trace, current_turn(context))
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -193,16 +223,16 @@ def bind_context(function: Callable[P, R]) -> Callable[P, R]:
 
 @contextmanager
 def job_context(
-    token: ContextToken | None, store: object, parent: Trace | None, turn: Turn | None, *, serving: bool = False
+    credential: Credential | None, store: object, parent: Trace | None, turn: Turn | None, *, serving: bool = False
 ) -> Iterator[None]:
-    with trace_for(token, parent, serving=serving) as trace, Context(token, store, trace, turn):
+    with trace_for(credential, parent, serving=serving) as trace, Context(credential, store, trace, turn):
         yield
 
 
 def trace_for(
-    token: ContextToken | None, parent: Trace | None, *, serving: bool
+    credential: Credential | None, parent: Trace | None, *, serving: bool
 ) -> AbstractContextManager[Trace | None]:
-    if token is None:
+    if credential is None:
         return nullcontext(None)
     name = "ctxwire.service" if serving else "ctxwire.job"
-    return continue_trace(name, parent, token.conversation_id, token.request_id, serving=serving)
+    return continue_trace(name, parent, credential.conversation_id, credential.request_id, serving=serving)

@@ -1,24 +1,27 @@
 """Reads the context that came with a request or a job, by whatever carrier."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from ctxwire.errors import InvalidToken
 from ctxwire.propagation.context import Turn
+from ctxwire.propagation.signed_identity import IDENTITY_HEADER, Credential
 from ctxwire.propagation.token import SIGNATURE_HEADER, TOKEN_HEADER, TURN_HEADER, ContextToken
+from ctxwire.propagation.verifiers import TrustingVerifier, Verifier
 from ctxwire.telemetry.metrics import INJECTIONS
 from ctxwire.telemetry.tracing import Trace
 
-Verify = Callable[[str, str], ContextToken]
-
-_TOKEN, _SIGNATURE, _TURN = (name.lower() for name in (TOKEN_HEADER, SIGNATURE_HEADER, TURN_HEADER))
-NAMES = (_TOKEN, _SIGNATURE, _TURN, "traceparent", "tracestate")
+_TOKEN = TOKEN_HEADER.lower()
+_SIGNATURE = SIGNATURE_HEADER.lower()
+_TURN = TURN_HEADER.lower()
+_IDENTITY = IDENTITY_HEADER.lower()
+NAMES = (_TOKEN, _SIGNATURE, _TURN, _IDENTITY, "traceparent", "tracestate")
 _BY_FORM: dict[object, str] = {form: name for name in NAMES for form in (name, name.encode())}
 _TURN_ID = re.compile(r"[0-9a-f]{32}")
 
 
-# The token, the caller's place in the trace, and its turn.
-Arrival = tuple[ContextToken, Trace, Turn | None]
+# The credential, the caller's place in the trace, and its turn.
+Arrival = tuple[Credential, Trace, Turn | None]
 
 
 def as_text(given: object) -> str:
@@ -36,20 +39,60 @@ def pick(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
     return headers
 
 
-def read_arrival(headers: Mapping[str, str], verify: Verify, place: str, *, required: bool) -> Arrival | None:
-    """`place` is what the count of injections calls the caller."""
+def read_arrival(
+    headers: Mapping[str, str], verifier: Verifier | TrustingVerifier, place: str, *, required: bool | None
+) -> Arrival | None:
+    """Returns None if the request goes on with no context, and raises InvalidToken if it may not go on.
+
+    `required` is True for a context token, None for that or a signed identity, and False for neither.
+    `place` is what the count of injections calls the caller.
+    """
     if _TOKEN not in headers:
         if required or _SIGNATURE in headers:
             INJECTIONS.count(place, "missing")
             raise InvalidToken(f"The request has no {TOKEN_HEADER} header.")
-        return None
+        return _read_identity(headers, verifier, place, is_required=required is None)
     try:
-        if _TURN in headers and not _TURN_ID.fullmatch(headers[_TURN]):
-            raise InvalidToken(f"{TURN_HEADER} must be 32 hexadecimal digits.")
-        token = verify(headers[_TOKEN], headers.get(_SIGNATURE, ""))
+        token, turn = read_token(headers, verifier)
     except InvalidToken:
         INJECTIONS.count(place, "invalid")
         raise
     INJECTIONS.count(place, "ok")
-    parent = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", "")) or Trace.named(token.trace_id)
-    return token, parent, Turn(headers[_TURN]) if _TURN in headers else None
+    return token, _parent(headers, token), turn
+
+
+def read_token(headers: Mapping[str, str], verifier: Verifier | TrustingVerifier) -> tuple[ContextToken, Turn | None]:
+    """Verifies the context token that the headers have, and reads the turn that came with it."""
+    turn = Turn(headers[_TURN]) if _TURN in headers else None
+    if turn and not _TURN_ID.fullmatch(turn.id):
+        raise InvalidToken(f"{TURN_HEADER} must be 32 hexadecimal digits.")
+    return verifier.token(headers[_TOKEN], headers.get(_SIGNATURE, "")), turn
+
+
+def _read_identity(
+    headers: Mapping[str, str], verifier: Verifier | TrustingVerifier, place: str, *, is_required: bool
+) -> Arrival | None:
+    if _IDENTITY not in headers:
+        if not is_required:
+            return None
+        INJECTIONS.count(place, "missing")
+        raise InvalidToken(
+            "The request has neither a context token nor a signed identity. A client must pass the gateway, and a "
+            "service must call this one through propagate(client, allow=[…]). List a path that needs no login in "
+            "exempt. A test can send ctxwire.testing.signed_headers()."
+        )
+    try:
+        identity = verifier.identity(headers[_IDENTITY])
+    except InvalidToken:
+        INJECTIONS.count(place, "invalid")
+        if is_required:
+            raise
+        # Where a stranger is let in, so is a caller whose identity has lapsed, as a stranger.
+        return None
+    INJECTIONS.count(place, "ok")
+    return identity, _parent(headers, identity), None
+
+
+def _parent(headers: Mapping[str, str], credential: Credential) -> Trace:
+    parent = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", ""))
+    return parent or Trace.named(credential.trace_id)

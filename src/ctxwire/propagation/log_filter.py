@@ -2,7 +2,7 @@
 
 import logging
 
-from ctxwire.propagation.context import current_token
+from ctxwire.propagation.context import current_credential
 from ctxwire.telemetry.tracing import Trace
 
 _NONE = "-"
@@ -15,8 +15,10 @@ class ContextLogFilter(logging.Filter):
     """
 
     def filter(self, record: logging.LogRecord) -> bool:
-        token, trace, fields = current_token(), Trace.recording(), vars(record)
-        fields.setdefault("request_id", token.request_id if token else _NONE)
-        fields.setdefault("conversation_id", token.conversation_id if token else _NONE)
-        fields.setdefault("trace_id", trace.trace_id if trace else token.trace_id if token else _NONE)
+        credential = current_credential()
+        trace = Trace.recording() or credential
+        fields = vars(record)
+        fields.setdefault("request_id", credential.request_id if credential else _NONE)
+        fields.setdefault("conversation_id", (credential and credential.conversation_id) or _NONE)
+        fields.setdefault("trace_id", trace.trace_id if trace else _NONE)
         return bool(super().filter(record))

@@ -16,9 +16,9 @@ class Visit:
     """Has context variables of its own, so that the server's thread keeps nothing of one request for the next."""
 
     def __init__(self, arrival: Arrival | None, store: object) -> None:
-        token, parent, turn = arrival or (None, None, None)
+        credential, parent, turn = arrival or (None, None, None)
         self._variables, self._stack = contextvars.copy_context(), ExitStack()
-        self.run(self._stack.enter_context, job_context(token, store, parent, turn, serving=True))
+        self.run(self._stack.enter_context, job_context(credential, store, parent, turn, serving=True))
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._variables.run(function, *args, **kwargs)

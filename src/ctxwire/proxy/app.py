@@ -16,22 +16,21 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ctxwire.asgi import metrics
-from ctxwire.asgi.gateway import Identify, checked
-from ctxwire.asgi.identifiers import ApiKeys, JwtAuth
+from ctxwire.asgi.gateway import Identify
 from ctxwire.asgi.problems import FOR_OPENAI, refuse
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig
-from ctxwire.model.identity import Identity
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.proxy import conversations
 from ctxwire.proxy.chat import completions, model
-from ctxwire.proxy.config import Auth, Config, Route, Storage
+from ctxwire.proxy.config import Config, Route, Storage
 from ctxwire.proxy.delivery import deliver
-from ctxwire.proxy.entrance import Entrance, Identifier
+from ctxwire.proxy.entrance import Entrance, ModelEntrance
 from ctxwire.proxy.errors import Forbidden
 from ctxwire.proxy.forward_auth import ForwardAuth, grant
 from ctxwire.proxy.headers import for_upstream
 from ctxwire.proxy.loading import naming
+from ctxwire.proxy.logins import Logins
 from ctxwire.proxy.relay import Relay, raw_path
 from ctxwire.proxy.routing import Routes
 from ctxwire.proxy.upstreams import Upstreams
@@ -52,12 +51,14 @@ class Gateway:
         self._upstreams = Upstreams(config.connect_timeout)
         self._trusted = list(map(ip_network, config.trusted_proxies))
         self._origins = [origin.lower() for origin in config.allowed_origins]
-        self._identifiers = [*_identifiers(config.auth), *([checked(identify)] if identify else ())]
-        if not self._identifiers and (config.model or not all(route.public for route in config.routes)):
+        self._logins = Logins(config.auth, identify)
+        if self._logins.is_empty and (config.model or not all(route.public for route in config.routes)):
             raise InvalidConfig("auth is missing, so nobody could log in. Add [[auth.api_keys]] or [auth.jwt].")
-        self._entrance = partial(
-            Entrance, identifiers=self._identifiers, keyring=keyring or self._keyring(), ttl=config.token_ttl
-        )
+        self._keyring = keyring or self._own_keyring()
+        self._entrance = partial(Entrance, logins=self._logins, keyring=self._keyring, ttl=config.token_ttl)
+        self._metrics = metrics.Metrics(self._store, None, None)
+        if config.metrics:
+            self._metrics = metrics.Metrics(self._store, config.metrics_key, config.metrics_listen)
         self._routes = Routes[ASGIApp]()
         self._add_own_routes()
         for index, route in enumerate(config.routes):
@@ -88,18 +89,19 @@ class Gateway:
             return await refuse(error, scope, receive, send)
         return await deliver(endpoint, scope, receive, send, self._config.timeout)
 
-    def _keyring(self) -> Keyring:
-        is_needed = self._identifiers and not all(route.stateless for route in self._config.routes)
-        # Otherwise no token leaves this process, so any key will do.
-        return (
-            Keyring.from_env() if is_needed or os.environ.get("CTXWIRE_KEYS") else Keyring({"k": secrets.token_hex()})
-        )
+    def _own_keyring(self) -> Keyring:
+        sends_tokens = not self._logins.is_empty and not all(route.stateless for route in self._config.routes)
+        if sends_tokens or self._logins.has_services or os.environ.get("CTXWIRE_KEYS"):
+            return Keyring.from_env()
+        # No context token leaves or enters this process, so any key will do.
+        return Keyring({"k": secrets.token_hex()})
 
     def _add_own_routes(self) -> None:
         config, store, add = self._config, self._store, self._routes.add
         add("/healthz", PlainTextResponse("ok"))
         if config.metrics and metrics.PATH not in (route.prefix.lower().rstrip("/") for route in config.routes):
-            add(metrics.PATH, metrics.MetricsEndpoint(store, config.metrics_key))
+            # Also while it is closed, or a route for "/" would show its upstream's metrics.
+            add(metrics.PATH, self._metrics)
         if store and config.conversations:
             endpoint = conversations.Conversations(store, config.model)
             add(conversations.PATH, self._entrance(endpoint, stateless=True))
@@ -110,13 +112,15 @@ class Gateway:
                 raise InvalidConfig("model.settings.max_tokens must be less than model.context_window.")
             upstream = model.ModelUpstream(settings, config, self._upstreams)
             chat = completions.Completions(upstream, settings, store)
-            entrance = self._entrance(chat, app_id=settings.app_id, scenario_id=settings.scenario_id)
-            add(completions.PATH, _for_openai(entrance))
-            add(model.MODELS, _for_openai(self._entrance(upstream.list_models, stateless=True)))
+            entrance = partial(ModelEntrance, logins=self._logins, keyring=self._keyring, audience=settings.audience)
+            to_chat = entrance(chat, app_id=settings.app_id, scenario_id=settings.scenario_id, ttl=config.token_ttl)
+            add(completions.PATH, _for_openai(to_chat))
+            add(model.MODELS, _for_openai(entrance(upstream.list_models, stateless=True)))
 
     def _route(self, route: Route) -> ASGIApp:
         if route.forward_auth == (route.upstream is not None):
             raise InvalidConfig('Give either an upstream, such as "http://127.0.0.1:8001", or forward_auth = true.')
+        _check_conversation_paths(route)
         options = route.model_dump(exclude={"prefix", "upstream", "forward_auth", "timeout"})
         options["store"] = self._store if self._config.token_versions else None
         if route.forward_auth:
@@ -133,7 +137,8 @@ class Gateway:
     @asynccontextmanager
     async def _lifespan(self, _app: Any) -> AsyncIterator[None]:
         try:
-            yield
+            async with self._metrics.listening():
+                yield
         finally:
             # The server does not wait for the requests that it cancels, which must still store and free their turns.
             if cancelled := {task for task in asyncio.all_tasks() if task.cancelling()} - {asyncio.current_task()}:
@@ -142,6 +147,14 @@ class Gateway:
             if self._own_store:
                 await self._own_store.close()
             await asyncio.to_thread(flush_exports)
+
+
+def _check_conversation_paths(route: Route) -> None:
+    if route.stateless and route.conversation_paths:
+        raise InvalidConfig("A stateless route has no conversation, so it takes no conversation_paths.")
+    folder = route.prefix.rstrip("/") + "/"
+    if not all(path.startswith(folder) for path in route.conversation_paths):
+        raise InvalidConfig(f'conversation_paths must begin with the prefix, as in ["{folder}{{conversation_id}}"].')
 
 
 def _for_openai(endpoint: ASGIApp) -> ASGIApp:
@@ -153,13 +166,3 @@ def _open(storage: Storage) -> Store:
     redactor = Redactor() if options.pop("redact", False) else None
     with naming("store"):
         return Store.from_url(**options, redactor=redactor, service=os.environ.get("OTEL_SERVICE_NAME", "gateway"))
-
-
-def _identifiers(auth: Auth) -> list[Identifier]:
-    by_key: dict[str, Identity] = {}
-    for index, entry in enumerate(auth.api_keys):
-        if entry.key in by_key:
-            raise InvalidConfig(f"auth.api_keys[{index}] has the same key as one before it. Give each its own.")
-        by_key[entry.key] = Identity(entry.user_id, entry.tenant_id)
-    with naming("auth.jwt"):
-        return [*([ApiKeys(by_key)] if by_key else ()), *([JwtAuth(**auth.jwt.given())] if auth.jwt else ())]

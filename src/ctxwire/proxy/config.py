@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork
 from yarl import URL
 
-from ctxwire.model.identity import DEFAULT_TENANT
 from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL
 
 _HOST = r"([\w.-]+|\[[0-9a-fA-F:.]+\])"
@@ -22,6 +21,7 @@ _Port = AfterValidator(_with_valid_port)
 _Name = Annotated[str, Field(min_length=1, max_length=256, description=_NAME)]
 _MaybeName = Annotated[_Name | None, Field(description=_NAME)]
 _Text = Annotated[str | None, Field(min_length=1, description="text in quotes")]
+_Texts = Annotated[_Text | list[str], Field(description="text in quotes, or a list of such")]
 _Flag = Annotated[bool, Field(description="true or false, with no quotes")]
 _Seconds = Annotated[float, Field(gt=0, lt=10**9, description="a number of seconds above 0, such as 30")]
 _MaybeSeconds = Annotated[_Seconds | None, Field(description="a number of seconds above 0, such as 30")]
@@ -42,16 +42,18 @@ class Section(BaseModel):
 
 class ApiKey(Section):
     key: str = Field(pattern=r"^[!-~]+$", repr=False, description='ASCII with no spaces, best as key_env = "ALICE_KEY"')
-    user_id: _Name
-    tenant_id: _Name = DEFAULT_TENANT
+    user_id: _MaybeName = None
+    tenant_id: _MaybeName = None
+    service: _Flag = False
 
 
 class Jwt(Section):
     secret: _Text = Field(None, repr=False)
     public_key: _Text = None
     jwks_url: _Text = None
-    issuer: _Text = None
-    audience: _Text = None
+    issuer: _Texts = None
+    audience: _Texts = None
+    audience_claim: _MaybeName = None
     user_claim: _MaybeName = None
     tenant_claim: _MaybeName = None
     session_claim: _MaybeName = None
@@ -74,6 +76,7 @@ class Route(Section):
     public: _Flag = False
     stateless: _Flag = False
     keep_authorization: _Flag = False
+    conversation_paths: list[str] = Field([], description='a list of paths such as ["/chats/{conversation_id}"]')
     app_id: _MaybeName = None
     scenario_id: _MaybeName = None
     audience: _MaybeName = None
@@ -102,6 +105,7 @@ class Model(Section):
     stream_usage: _Flag = True
     app_id: _MaybeName = None
     scenario_id: _MaybeName = None
+    audience: _MaybeName = None
     timeout: _MaybeSeconds = None
 
 
@@ -140,6 +144,9 @@ class Config(Section):
         pattern=r"^[!-~]+$",
         repr=False,
         description='ASCII with no spaces, best as metrics_key_env = "SCRAPE_KEY"',
+    )
+    metrics_listen: Annotated[str, _Port] | None = Field(
+        None, pattern=rf"^{_HOST}:[0-9]+$", description='host:port, such as "127.0.0.1:9090"'
     )
     log_prompts: _Flag = False
     allowed_origins: list[_Origin] = Field([], description='a list of origins such as ["https://app.example.com"]')

@@ -14,9 +14,9 @@ from ctxwire.model.header import Overview
 from ctxwire.model.identity import Identity
 from ctxwire.model.limits import check_limit
 from ctxwire.model.messages import Message
+from ctxwire.propagation.context import current_identity
 from ctxwire.proxy.chat.history import is_of_chat
 from ctxwire.proxy.config import Model
-from ctxwire.proxy.entrance import IDENTITY
 from ctxwire.proxy.errors import allow
 
 PATH = "/v1/conversations"
@@ -35,7 +35,8 @@ class Conversations:
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
-        caller: Identity = request.scope[IDENTITY]
+        caller = current_identity()
+        assert caller is not None, "The entrance lets no stranger in."
         if not (conversation_id := request.scope["path"].removeprefix(PATH).strip("/")):
             allow(request.scope, "GET")
             return _private(await self._list(caller, request))

@@ -3,12 +3,11 @@
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ctxwire.propagation.context import current_token, outgoing_headers
+from ctxwire.propagation.context import outgoing_headers
 
 
 async def grant(scope: Scope, receive: Receive, send: Send) -> None:
-    if current_token():
-        scope["ctxwire.granted"].update(outgoing_headers())
+    scope["ctxwire.granted"].update(outgoing_headers())
     await Response()(scope, receive, send)
 
 

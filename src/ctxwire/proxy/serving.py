@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from ctxwire.asgi.running import collect_seldom, run_server
+from ctxwire.asgi.running import collect_seldom, free_address, run_server
 from ctxwire.errors import InvalidConfig
 from ctxwire.proxy import create_gateway
 from ctxwire.proxy.app import Gateway
@@ -34,6 +34,9 @@ def check(path: Path) -> tuple[Config, ASGIApp]:
 
 def run(path: Path, *, verbose: bool) -> None:
     config, app = check(path)
+    if config.metrics and config.metrics_listen:
+        # Workers share this address, and would share it as silently with another gateway's.
+        free_address("metrics_listen", config.metrics_listen)
     os.environ[_CONFIG_VARIABLE] = str(path.resolve())
     start_exporting("gateway")
     with shared_by_workers() if config.workers > 1 and config.metrics else nullcontext():

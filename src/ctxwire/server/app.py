@@ -11,8 +11,9 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from ctxwire.asgi import metrics
 from ctxwire.asgi.context import ContextMiddleware
+from ctxwire.asgi.metrics import PATH as METRICS_PATH
+from ctxwire.asgi.metrics import Metrics
 from ctxwire.asgi.problems import response_for
 from ctxwire.conversation.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
@@ -22,7 +23,7 @@ from ctxwire.server import http, openapi, rpc
 from ctxwire.telemetry.exporting import flush_exports
 
 
-def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str | None) -> ASGIApp:
+def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str | None, metrics: Metrics) -> ASGIApp:
     if not isinstance(store, Store):
         raise InvalidConfig("The context server takes a Store, such as Store.from_url(url).")
     queue = None
@@ -33,7 +34,7 @@ def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str
 
     @asynccontextmanager
     async def lifespan(_app: Starlette) -> AsyncIterator[None]:
-        async with store, AsyncExitStack() as stack:
+        async with store, metrics.listening(), AsyncExitStack() as stack:
             if queue:
                 stack.push_async_callback(_stop, asyncio.create_task(queue.work(keyring, audience=audience)))
             if grpc_listen:
@@ -45,8 +46,8 @@ def build(store: Store, keyring: Keyring, audience: str | None, grpc_listen: str
     open_routes: dict[str, ASGIApp] = {
         "/healthz": PlainTextResponse("ok"),
         "/openapi.json": JSONResponse(openapi.document()),
+        METRICS_PATH: metrics,
     }
-    open_routes[metrics.PATH] = metrics.MetricsEndpoint(store)
     routes = [*http.routes(queue), *(Route(path, answer, methods=["GET"]) for path, answer in open_routes.items())]
     app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _as_problem})
     app.router.redirect_slashes = False

@@ -23,11 +23,12 @@ _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _PREFIX = "ctxwire_"
 
 
-class Exposition(Collector):
-    """What was counted, and the gauges as `read` gives them."""
+class _Exposition(Collector):
+    """What was counted, and the gauges' readings."""
 
-    def __init__(self, read: Callable[[], Readings]) -> None:
-        self._counted, self._read = start_counting(), read
+    def __init__(self, readings: Readings) -> None:
+        self._counted = start_counting()
+        self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
         for family in self._counted.collect():
@@ -35,17 +36,14 @@ class Exposition(Collector):
             if family.name.startswith(_PREFIX):
                 family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
                 yield family
-        for gauge, value in self._read().items():
+        for gauge, value in self._readings.items():
             yield GaugeMetricFamily(name_of(gauge), gauge.description, value)
-
-    def registry(self) -> CollectorRegistry:
-        registry = CollectorRegistry()
-        registry.register(self)
-        return registry
 
 
 def render(readings: Readings) -> bytes:
-    return prometheus_client.generate_latest(Exposition(lambda: readings).registry())
+    registry = CollectorRegistry()
+    registry.register(_Exposition(readings))
+    return prometheus_client.generate_latest(registry)
 
 
 def name_of(instrument: Instrument) -> str:
@@ -64,11 +62,16 @@ def shared_by_workers() -> Iterator[None]:
             del os.environ[_FOLDER_VARIABLE]
 
 
+def is_shared() -> bool:
+    """Whether this process counts together with others."""
+    return _FOLDER_VARIABLE in os.environ
+
+
 @cache
 def start_counting() -> CollectorRegistry:
     own = CollectorRegistry()
     expose(partial(_series_of, own))
-    if _FOLDER_VARIABLE not in os.environ:
+    if not is_shared():
         return own
     MultiProcessCollector(of_all_workers := CollectorRegistry())  # type: ignore[no-untyped-call]
     return of_all_workers

@@ -88,7 +88,7 @@ def may_have_sdk() -> bool:
 
 
 def continue_trace(
-    name: str, parent: Trace | None, conversation_id: str, request_id: str, *, serving: bool
+    name: str, parent: Trace | None, conversation_id: str | None, request_id: str, *, serving: bool
 ) -> AbstractContextManager[Trace]:
     """Makes spans inside the block part of the parent's trace, or of a new one."""
     if not may_have_sdk():
@@ -98,7 +98,10 @@ def continue_trace(
     if active and (parent is None or parent.trace_id == active.trace_id):
         # A job's span may be that of a batch, with many conversations.
         if serving:
-            otel.get_current_span().set_attributes({CONVERSATION_ID: conversation_id, _REQUEST_ID: request_id})
+            current = otel.get_current_span()
+            current.set_attribute(_REQUEST_ID, request_id)
+            if conversation_id:
+                current.set_attribute(CONVERSATION_ID, conversation_id)
         return nullcontext(active)
     if is_tracing():
         kind = otel.SpanKind.SERVER if serving else otel.SpanKind.INTERNAL
@@ -108,7 +111,7 @@ def continue_trace(
 
 @contextmanager
 def _own_span(
-    name: str, parent: Trace | None, conversation_id: str, request_id: str, kind: otel.SpanKind
+    name: str, parent: Trace | None, conversation_id: str | None, request_id: str, kind: otel.SpanKind
 ) -> Iterator[Trace]:
     under = otel.set_span_in_context(_Remote(parent)) if parent else context.Context()
     with span(name, conversation_id, kind, under) as own:

@@ -39,7 +39,7 @@ class _Interceptor:
         *,
         keyring: Keyring | None = None,
         store: Store | None = None,
-        required: bool = False,
+        required: bool | None = None,
         audience: str | None = None,
         exempt: Iterable[str] = (),
     ) -> None:
@@ -132,9 +132,9 @@ def _visiting(arrive: Arrive, store: Store | None, call: Any) -> Iterator[Visit]
 @asynccontextmanager
 async def _serving(arrive: Arrive, store: Store | None, call: Any) -> AsyncIterator[None]:
     try:
-        token, parent, turn = arrive() or (None, None, None)
-        tracing = trace_for(token, parent, serving=True)
-        with tracing as trace, (context := RequestContext(token, store, trace, turn)):
+        credential, parent, turn = arrive() or (None, None, None)
+        tracing = trace_for(credential, parent, serving=True)
+        with tracing as trace, (context := RequestContext(credential, store, trace, turn)):
             try:
                 yield
             finally:
