@@ -1,16 +1,22 @@
 """Turns and replies around streamed responses, over real sockets."""
 
 import asyncio
+import contextvars
 import gc
 import threading
 from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+from starlette.applications import Starlette
 from starlette.background import BackgroundTask
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import JSONResponse, StreamingResponse
+from starlette.routing import Route
 
-from ctxwire import ConversationBusy, current_conversation
+from ctxwire import ContextMiddleware, ConversationBusy, TurnLost, current_conversation
 from ctxwire.testing import signed_headers
 from tests.support.apps import request, service
 from tests.support.chat import contents, user
@@ -42,6 +48,10 @@ async def is_free(conversation):
             return True
     except ConversationBusy:
         return False
+
+
+def as_another_request(function, *arguments):
+    return asyncio.create_task(function(*arguments), context=contextvars.Context())
 
 
 async def test_the_turn_is_held_until_the_last_chunk_is_stored(keyring, store, conversation, headers):
@@ -170,15 +180,60 @@ async def test_a_task_that_outlives_the_request_keeps_its_own_reply(keyring, sto
     assert [(message.content, message.metadata) for message in await conversation.messages()] == [("whole", {})]
 
 
-async def test_a_turn_block_that_ends_before_its_stream_points_to_hold_turn(keyring, store, headers, caplog):
+@pytest.mark.parametrize("inner", [None, GZipMiddleware, BaseHTTPMiddleware], ids=["plain", "gzip", "base"])
+@pytest.mark.parametrize("handle", ["current", "made"])
+async def test_a_turn_block_that_returns_a_stream_lasts_until_the_reply_is_stored(
+    keyring, store, conversation, headers, inner, handle
+):
+    was_free = []
+
+    async def body(own):
+        async with own.reply() as reply:
+            for word in "first ", "last":
+                was_free.append(await as_another_request(is_free, conversation))
+                reply.add(word)
+                yield word
+
+    async def endpoint(request):
+        own = (
+            current_conversation() if handle == "current" else store.conversation("c1", user_id="alice", actor_id="bot")
+        )
+        async with own.turn():
+            return StreamingResponse(body(own))
+
+    options = {"dispatch": lambda request, call_next: call_next(request)} if inner is BaseHTTPMiddleware else {}
+    app = Starlette(routes=[Route("/", endpoint)], middleware=[Middleware(inner, **options)] if inner else [])
+    assert (await request(ContextMiddleware(app, keyring=keyring, store=store), headers)).text == "first last"
+    assert was_free == [False, False]
+    assert await contents(conversation) == ["first last"]
+    assert await is_free(conversation)
+
+
+async def test_a_stream_whose_turn_was_taken_over_stores_nothing(keyring, store, conversation, headers):
     async def body():
-        async with current_conversation().reply() as reply:
-            reply.add("word")
-            yield "word"
+        async with store.conversation("c1", user_id="alice", actor_id="agent").turn(take_over=True):
+            with pytest.raises(TurnLost):
+                await current_conversation().append(user("late"))
+        yield "done"
 
     async def endpoint(request):
         async with current_conversation().turn():
             return StreamingResponse(body())
 
-    assert (await request(service(endpoint, keyring=keyring, store=store), headers)).text == "word"
-    assert "hold_turn()" in caplog.text
+    assert (await request(service(endpoint, keyring=keyring, store=store), headers)).text == "done"
+    assert await contents(conversation) == []
+
+
+async def test_a_route_that_goes_on_after_its_block_holds_up_neither_itself_nor_others(
+    keyring, store, conversation, headers
+):
+    async def endpoint(request):
+        for text in "ab":
+            async with current_conversation().turn():
+                await current_conversation().append(user(text))
+        was_free = await as_another_request(is_free, conversation)
+        await current_conversation().append(user("under no turn"))
+        return JSONResponse(was_free)
+
+    assert (await request(service(endpoint, keyring=keyring, store=store), headers)).json() is True
+    assert await contents(conversation) == ["a", "b", "under no turn"]

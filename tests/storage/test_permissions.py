@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from redis import exceptions
 
-from ctxwire import Store, storage
+from ctxwire import Store, StoreUnavailable, storage
 from ctxwire.storage.doctor import examine
 from ctxwire.storage.redis.permissions import explained, needed_commands
 from tests.support.chat import contents, user
@@ -73,6 +73,12 @@ def test_a_scripts_refusal_is_given_its_command_and_the_cure(server):
     with server.client(username="app", password="secret") as client, pytest.raises(exceptions.ResponseError) as refusal:
         client.eval(source, 0)
     assert re.search(r"may not run TIME, .* ACL SETUSER <user> \+time", str(explained(refusal.value, source)))
+
+
+async def test_a_stores_error_names_the_command_that_a_script_may_not_run(server):
+    async with Store.from_url(url_with(server, "~*", "+@all", "-time"), timeout=30) as store:
+        with pytest.raises(StoreUnavailable, match=r"may not run TIME, .* ACL SETUSER <user> \+time"):
+            await store.conversation("c1", user_id="alice").append(user("hi"))
 
 
 def test_every_command_in_the_source_is_checked(server):

@@ -79,7 +79,7 @@ def problem_of(error: CtxwireError) -> dict[str, object]:
 
 
 def _headers(error: CtxwireError) -> dict[str, str]:
-    if isinstance(error, ConversationBusy | StoreUnavailable | BacklogFull):
+    if isinstance(error, ConversationBusy | BacklogFull) or type(error) is StoreUnavailable:
         return {"retry-after": "1"}
     if isinstance(error, InvalidToken | Unauthenticated):
         return {"www-authenticate": "AI-Context" if isinstance(error, InvalidToken) else "Bearer"}

@@ -13,6 +13,7 @@ from ctxwire.propagation.context import RequestContext
 async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Receive, send: Send) -> None:
     """Runs the application under the context, and turns ctxwire's errors into responses."""
     inherited_turn = context.turn
+    context.awaits_response = scope["type"] == "http"
     last_sent = ""
     withheld: list[Message] = []
 
@@ -23,6 +24,11 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             withheld.append(message)
             return
         last_sent = message["type"]
+        if last_sent == "http.response.start":
+            context.awaits_response = False
+            if context.parked and "content-length" not in Headers(raw=list(message.get("headers", ()))):
+                # The body is still to be made, and may store an answer.
+                await context.resume_turns()
         if last_sent == "http.response.body" and not message.get("more_body") and not context.open_blocks:
             if context.releases:
                 # Before the last byte, or the caller's next request could find the turn still held.

@@ -32,7 +32,7 @@ from ctxwire.conversation.prompting import build_prompt
 from ctxwire.conversation.reply import Reply, replying
 from ctxwire.conversation.request import Request
 from ctxwire.conversation.site import Site
-from ctxwire.conversation.turns import Lease, turn_for_block, turn_for_request, warn_if_turn_ended
+from ctxwire.conversation.turns import Lease, claim_parked_turn, turn_for_block, turn_for_request
 from ctxwire.counting import Encoding
 from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.model.entities import Entity
@@ -43,7 +43,8 @@ from ctxwire.model.messages import ChatMessage, Message, MessageLike, ResultStat
 from ctxwire.model.summary import Summary
 from ctxwire.model.tools import ToolCall, pair_calls
 from ctxwire.model.values import check_count, check_name
-from ctxwire.propagation.context import Context, current_context, current_token, current_turn
+from ctxwire.propagation.context import Context, current_context, current_credential, current_token, current_turn
+from ctxwire.propagation.signed_identity import Credential
 from ctxwire.propagation.token import ContextToken
 
 
@@ -60,7 +61,7 @@ class Conversation:
         self._actor_id = actor_id
         self._origin = self._own_context()
         # Kept, since the handle can outlive the request that it was made in.
-        self._first_token = self._owners_token()
+        self._first_credential = self._owners_credential()
 
     @property
     def id(self) -> str:
@@ -107,10 +108,10 @@ class Conversation:
         if key is not None:
             check_name("key", key)
         given = appending.check_metadata(metadata) or {}
+        # A middleware such as GZip holds back the response's start, which would have resumed it.
+        resume_turn = claim_parked_turn(self._log.name)
         # Fixed now: a stream that breaks off may be stored from another task, where the turn is not current.
         author = self._author()
-        if author.turn_id is None:
-            warn_if_turn_ended(self._holder())
         log = Log(self._site, self._log.address, self._log.renew, lambda: author)
 
         async def store(message: ChatMessage, learned: dict[str, Any]) -> Appended:
@@ -118,7 +119,7 @@ class Conversation:
             usable_key = None if learned.get("incomplete") else key
             return await appending.append(log, [message], usable_key, metadata={**given, **learned})
 
-        return replying(store)
+        return replying(store, resume_turn)
 
     async def assemble(
         self,
@@ -182,13 +183,14 @@ class Conversation:
     def turn(self, *, wait: float = 0, take_over: bool = False) -> AbstractAsyncContextManager[None]:
         """Holds the turn for a block. Under a turn that this request already has, it joins that one.
 
+        If the route goes on to return a streaming response, the turn lasts until that ends.
         Raises ConversationBusy if someone else still holds it after `wait` seconds.
         `take_over` takes it from them instead, and their next write is TurnLost.
         """
         return turn_for_block(Lease(self._log), self._holder(), wait, take_over)
 
     async def hold_turn(self, *, wait: float = 0, take_over: bool = False) -> None:
-        """Like `turn()`, but held until the response ends. Call it before returning a streaming response."""
+        """Like `turn()`, but with no block: it is held until the response ends."""
         await turn_for_request(Lease(self._log), self._holder(), wait, take_over)
 
     # Tools
@@ -336,10 +338,13 @@ class Conversation:
         is_own = token and token.actor_id == self._actor_id and address_of(token) == self._log.address
         return context if is_own else None
 
-    def _owners_token(self) -> ContextToken | None:
-        """The current context token, if it is for any conversation of this one's owner."""
-        token, address = current_token(), self._log.address
-        return token if token and token.user_id == address.user_id and token.tenant_id == address.tenant_id else None
+    def _owners_credential(self) -> Credential | None:
+        """The current context token or signed identity, if it is of this conversation's owner."""
+        credential = current_credential()
+        address = self._log.address
+        if credential and (credential.tenant_id, credential.user_id) == (address.tenant_id, address.user_id):
+            return credential
+        return None
 
     def _holder(self) -> object:
         """Whose turn this handle writes under: the request's if its token names this conversation, else its own."""
@@ -353,5 +358,5 @@ class Conversation:
             self._site.service,
             request_id,
             turn_id,
-            minted_at(self._owners_token() or self._first_token),
+            minted_at(self._owners_credential() or self._first_credential),
         )

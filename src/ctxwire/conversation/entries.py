@@ -12,7 +12,7 @@ from ctxwire.model import limits
 from ctxwire.model.limits import check_limit
 from ctxwire.model.messages import RESULT_ROLES, ChatMessage, Message
 from ctxwire.model.values import to_json
-from ctxwire.propagation.token import ContextToken
+from ctxwire.propagation.signed_identity import Credential
 from ctxwire.storage.codec import pack
 from ctxwire.storage.naming import fingerprint
 from ctxwire.storage.records import Effects, Record
@@ -35,9 +35,9 @@ class Author(NamedTuple):
     minted_at: int | None = None
 
 
-def minted_at(token: ContextToken | None) -> int | None:
+def minted_at(credential: Credential | None) -> int | None:
     """None for an unsigned token that does not say."""
-    return None if token is None or token.iat is None else round(token.iat * 1_000_000)
+    return None if credential is None or credential.iat is None else round(credential.iat * 1_000_000)
 
 
 class Change:

@@ -9,7 +9,7 @@ from ctxwire.conversation.traced import store_span
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.header import Retention, Status
 from ctxwire.model.identity import Address, Identity
-from ctxwire.propagation.context import current_token
+from ctxwire.propagation.context import current_credential
 from ctxwire.storage.backend import Erasure
 from ctxwire.storage.naming import address_start, address_text, conversation_name, user_key
 from ctxwire.storage.records import FOREVER, Head
@@ -54,7 +54,7 @@ async def erase(site: Site, owner: Identity, address: Address | None) -> int:
         name=conversation_name(address) if address else None,
         address_start=address_text(address) if address else address_start(owner.tenant_id, owner.user_id),
         # The caller's own token is earlier than this, also if the gateway's clock is ahead.
-        at=max(round(time.time() * 1_000_000), minted_at(current_token()) or 0),
+        at=max(round(time.time() * 1_000_000), minted_at(current_credential()) or 0),
     )
     with store_span("erase"):
         # Before, so that the backend wipes its traces with the rest, and after, in case it was loaded meanwhile.

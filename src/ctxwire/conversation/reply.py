@@ -10,7 +10,7 @@ from ctxwire.conversation.draft import Draft
 from ctxwire.conversation.shielding import once_shielded
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.messages import ChatMessage, MessageLike
-from ctxwire.propagation.context import ended_with_request
+from ctxwire.propagation.context import Cleanup, ended_with_request
 
 logger = logging.getLogger("ctxwire")
 
@@ -31,7 +31,11 @@ class Reply:
 
 
 @asynccontextmanager
-async def replying(store: Callable[[ChatMessage, dict[str, Any]], Awaitable[Appended]]) -> AsyncIterator[Reply]:
+async def replying(
+    store: Callable[[ChatMessage, dict[str, Any]], Awaitable[Appended]], resume_turn: Cleanup | None
+) -> AsyncIterator[Reply]:
+    if resume_turn:
+        await resume_turn()
     reply, finished = Reply(), False
 
     @once_shielded

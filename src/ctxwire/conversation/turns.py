@@ -7,14 +7,15 @@ import random
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from ctxwire.conversation.log import Log
 from ctxwire.conversation.shielding import once_shielded
 from ctxwire.conversation.traced import store_span
-from ctxwire.errors import ConversationBusy, NoContext, StoreUnavailable, TurnLost
+from ctxwire.errors import ConversationBusy, CtxwireError, NoContext, StoreUnavailable, TurnLost
 from ctxwire.model.values import check_number
 from ctxwire.propagation.context import (
+    Cleanup,
     RequestContext,
     Turn,
     current_context,
@@ -23,12 +24,15 @@ from ctxwire.propagation.context import (
     enter_turn,
     leave_turn,
 )
-from ctxwire.storage.backend import LeaseAction
+from ctxwire.storage.backend import LeaseAction, TurnParked
 from ctxwire.telemetry import metrics
 
 logger = logging.getLogger("ctxwire")
 
 _LONGEST_POLL = 0.1
+# A route's block cannot see whether the route returns a stream. So its turn is parked for the moment that a response
+# takes to begin, and is then resumed or released. If the route goes on working instead, the turn lapses.
+_PARKED_SECONDS = 0.25
 
 
 class Lease:
@@ -58,18 +62,55 @@ class Lease:
             await self.release()
             raise
         if self._renews:
-            self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
+            self._start_renewing()
         return self.turn
+
+    async def park(self, request: RequestContext, holder: object) -> None:
+        """Ends the turn for its block, and leaves it to the request in case its response is streamed."""
+        request.releases.append(self.release)
+        await self._stop_renewing()
+        # A failure is the release's to report.
+        with suppress(StoreUnavailable):
+            if await self.ask("park", self.turn):
+                self.turn.ended = True
+        # Another object, since work that the block has left behind must not come back under the turn.
+        self.turn = Turn(self.turn.id, ended=True)
+        _give_to(request, holder, self.turn)
+        request.parked[self._log.name] = self
+
+    async def resume(self) -> None:
+        # Also if it cannot be had again, so that the reply is refused and does not overlap another turn.
+        self.turn.ended = False
+        with suppress(CtxwireError):
+            if await self.ask("acquire", self.turn):
+                self._start_renewing()
 
     async def _acquire(self, wait: float, take_over: bool) -> None:
         deadline, pause = time.monotonic() + wait, 0.01
-        while not await self.ask("take_over" if take_over else "acquire", self.turn):
-            if (left := deadline - time.monotonic()) <= 0:
+        while True:
+            await self._release_parked()
+            patience = 0.0
+            try:
+                if await self.ask("take_over" if take_over else "acquire", self.turn):
+                    break
+            except TurnParked:
+                patience = 2 * _PARKED_SECONDS
+            left = deadline + patience - time.monotonic()
+            if left <= 0:
                 metrics.TURNS.count("busy")
                 raise ConversationBusy("Another turn of this conversation is under way. Try again when it has ended.")
             await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
             pause = min(pause * 2, _LONGEST_POLL)
         metrics.TURNS.count("taken")
+
+    async def _release_parked(self) -> None:
+        """A request does not wait for its own earlier block."""
+        request = current_context()
+        if isinstance(request, RequestContext) and self._log.name in request.parked:
+            await request.parked.pop(self._log.name).release()
+
+    def _start_renewing(self) -> None:
+        self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
 
     async def _keep_renewing(self) -> None:
         while True:
@@ -81,21 +122,26 @@ class Lease:
             except StoreUnavailable as error:
                 logger.warning("Could not renew a turn: %s", error)
 
-    async def _release(self) -> None:
+    async def _stop_renewing(self) -> None:
         if self._renewal and (loop := self._renewal.get_loop()) is not asyncio.get_running_loop():
             # Taken through blocking(), and released by the middleware.
             loop.call_soon_threadsafe(self._renewal.cancel)
         elif self._renewal:
             self._renewal.cancel()
             await asyncio.wait([self._renewal])
+
+    async def _release(self) -> None:
+        await self._stop_renewing()
         try:
             with store_span("release_turn", self._log.address.conversation_id):
-                self.turn.ended = await self.ask("release", self.turn)
+                if await self.ask("release", self.turn):
+                    self.turn.ended = True
         except StoreUnavailable as error:
             logger.warning("Could not release a turn, which runs out within %g seconds: %s", self._seconds, error)
 
     async def ask(self, action: LeaseAction, turn: Turn) -> bool:
-        return await self._log.site.backend.lease(self._log.name, action, turn.id, int(self._seconds * 1000))
+        seconds = _PARKED_SECONDS if action == "park" else self._seconds
+        return await self._log.site.backend.lease(self._log.name, action, turn.id, int(seconds * 1000))
 
 
 @asynccontextmanager
@@ -112,10 +158,15 @@ async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: b
     with ended_with_request(lease.release):
         try:
             yield
-        finally:
+        except BaseException:
             leave_turn(lease.turn)
-            if isinstance(holder, RequestContext):
-                holder.ended_a_turn = True
+            await lease.release()
+            raise
+        leave_turn(lease.turn)
+        request = current_context()
+        if isinstance(request, RequestContext) and request.awaits_response:
+            await lease.park(request, holder)
+        else:
             await lease.release()
 
 
@@ -125,15 +176,20 @@ async def turn_for_request(lease: Lease, holder: object, wait: float, take_over:
         raise NoContext("hold_turn() needs a middleware to release it. Outside a request, use `async with turn()`.")
     if await lease.take(holder, wait, take_over) is lease.turn:
         request.releases.append(lease.release)
-        if holder is request:
-            request.turn = lease.turn
-        else:
-            enter_turn(holder, lease.turn)
+        _give_to(request, holder, lease.turn)
 
 
-def warn_if_turn_ended(holder: object) -> None:
-    if isinstance(holder, RequestContext) and holder.ended_a_turn:
-        logger.warning(
-            "reply() runs after this request's `async with turn()` has ended, so another turn can overlap it. "
-            "A route that returns a streaming response needs `await conversation.hold_turn()` instead."
-        )
+def claim_parked_turn(name: str) -> Cleanup | None:
+    """Makes this request's parked turn current again, for a reply. Await what it returns before the reply begins."""
+    request = current_context()
+    if not isinstance(request, RequestContext) or name not in request.parked:
+        return None
+    request.parked[name].turn.ended = False
+    return request.resume_turns
+
+
+def _give_to(request: RequestContext, holder: object, turn: Turn) -> None:
+    if holder is request:
+        request.turn = turn
+    else:
+        enter_turn(holder, turn)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from ctxwire.errors import InvalidInput
 from ctxwire.model.identity import Identity
@@ -26,6 +26,15 @@ class Turn:
     id: str
     # Set once the turn was given back in good order. A lost turn never ends, so its stragglers stay fenced.
     ended: bool = False
+
+
+class ParkedTurn(Protocol):
+    """A turn whose block has ended, and which a streamed response may still need."""
+
+    turn: Turn
+    release: Cleanup
+
+    async def resume(self) -> None: ...
 
 
 class Context:
@@ -61,7 +70,7 @@ class Context:
 class RequestContext(Context):
     """A context whose end a middleware sees, so that it can hold things until then."""
 
-    __slots__ = ("ended_a_turn", "open_blocks", "releases")
+    __slots__ = ("awaits_response", "open_blocks", "parked", "releases")
 
     def __init__(
         self, credential: Credential | None, store: object, trace: Trace | None = None, turn: Turn | None = None
@@ -72,11 +81,22 @@ class RequestContext(Context):
         self.store = store
         self.trace = trace
         self.turn = turn
-        self.closed = self.ended_a_turn = False
+        self.closed = False
+        # Whether it is an HTTP request whose response has not begun.
+        self.awaits_response = False
+        # By the conversation's name.
+        self.parked: dict[str, ParkedTurn] = {}
         self.releases: list[Cleanup] = []
         self.open_blocks: dict[Cleanup, asyncio.Task[Any] | None] = {}
 
+    async def resume_turns(self) -> None:
+        """Takes up the parked turns again, until the response ends."""
+        while self.parked:
+            _, parked = self.parked.popitem()
+            await parked.resume()
+
     async def release(self) -> None:
+        self.parked.clear()
         while self.releases:
             await self.releases.pop()()
 

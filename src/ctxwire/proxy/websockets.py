@@ -14,7 +14,7 @@ from yarl import URL
 from ctxwire.asgi.identifiers import LOGIN_EXPIRY
 from ctxwire.asgi.problems import closing_message
 from ctxwire.errors import InvalidToken
-from ctxwire.propagation.context import current_token
+from ctxwire.propagation.context import current_credential
 from ctxwire.proxy.delivery import set_patience
 from ctxwire.proxy.errors import BadGateway, CallerLeft
 from ctxwire.proxy.headers import as_text
@@ -92,5 +92,5 @@ async def _outward(upstream: Upstream, send: Send) -> Message:
 
 
 def _expiry(scope: Scope) -> float:
-    token = current_token()
-    return float(min(scope.get(LOGIN_EXPIRY, math.inf), (token and token.exp) or math.inf))
+    credential = current_credential()
+    return float(min(scope.get(LOGIN_EXPIRY, math.inf), (credential and credential.exp) or math.inf))

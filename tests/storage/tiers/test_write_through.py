@@ -17,7 +17,8 @@ def open_store(server, archive, clock):
     return partial(Store.from_url, server.url, archive=archive, clock=clock, timeout=30)
 
 
-def restart_empty(server):
+def restart(server):
+    """It comes back empty, or as of its last SAVE."""
     server.kill()
     server.start()
 
@@ -26,7 +27,7 @@ async def test_every_kind_of_write_outlasts_redis(open_store, store, conversatio
     await fill(conversation)
     await conversation.close()
     before = await everything(conversation)
-    restart_empty(server)
+    restart(server)
     async with open_store() as other:
         assert await everything(alice(other)) == before
 
@@ -60,7 +61,7 @@ async def test_writers_at_once_each_find_their_write_in_the_archive(open_store, 
     async with open_store() as other:
         await asyncio.gather(*(write(other if n % 2 else store, n) for n in range(12)))
     before = [await contents(alice(store, f"c{n}")) for n in range(3)]
-    restart_empty(server)
+    restart(server)
     assert [await contents(alice(store, f"c{n}")) for n in range(3)] == before
     assert count_rows(archive)["entries"] == 60
     assert (await alice(store, "c0").append(user("0.0"), key="0.0")).replayed
@@ -81,17 +82,22 @@ async def test_on_postgres_a_further_write_needs_no_archiver(open_store, server,
 async def test_what_redis_lost_before_the_commit_is_stored_once(store, conversation, server, archive):
     await conversation.append(user("a"))
     async with stalled(store._tiers[0]._write_through, "archive", conversation.append(user("b"))) as writing:
-        restart_empty(server)
+        restart(server)
         await conversation.append(user("c"))
     assert writing.result().version == 3
-    restart_empty(server)
+    restart(server)
     assert await contents(conversation) == ["a", "c", "b"]
 
 
-async def test_a_commit_that_comes_after_a_restore_is_seen_once_it_is_acknowledged(store, conversation, server):
+@pytest.mark.parametrize("has_snapshot", [False, True], ids=["restored", "checked"])
+async def test_a_write_that_redis_lost_on_its_way_is_read_once_it_is_acknowledged(
+    store, conversation, server, has_snapshot
+):
     await conversation.append(user("a"))
+    if has_snapshot:
+        server.call("SAVE")
     async with stalled(store._tiers[0]._write_through, "archive", conversation.append(user("b"))):
-        restart_empty(server)
+        restart(server)
         assert await contents(conversation) == ["a"]
     assert await contents(conversation) == ["a", "b"]
 
@@ -108,7 +114,7 @@ async def test_a_write_that_an_erasure_overtakes_brings_nothing_back(store, conv
     assert "entries" not in count_rows(archive)
 
     # The archive remembers the erasure too.
-    restart_empty(server)
+    restart(server)
     await write()
 
 
@@ -118,7 +124,7 @@ async def test_an_archive_added_later_lets_redis_free_what_it_kept_for_good(open
     async with open_store(retention=2) as store:
         await store._tiers[0].adopt()
         assert all(0 < server.call("TTL", key) <= 86_460 for key in conversation_keys(server))
-        restart_empty(server)
+        restart(server)
         assert await contents(alice(store, renew=False)) == ["a"]
         clock.advance(hours=49)
         assert await store.sweep() == 1

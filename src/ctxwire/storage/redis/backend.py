@@ -91,8 +91,6 @@ class RedisBackend:
         """Also returns what write.lua `describes`."""
         call = {
             "id": write.id,
-            "name": name,
-            "address": write.address,
             "count": len(write.entries),
             "resumes": write.resumes,
             "stored_at": write.stored_at,
@@ -106,6 +104,7 @@ class RedisBackend:
             "describes": describes or None,
         }
         if ticket:
+            call["address"] = write.address
             call |= await self.redeem(name, ticket)
         values = pydantic_core.to_json(write.effects), *write.entries, *write.artifacts.values()
         outcome, version, *rest = await self.run(_WRITE, name, call, values, replicated=self._replicated)

@@ -14,6 +14,7 @@ from ctxwire.errors import ConversationDamaged, StoreUnavailable
 from ctxwire.storage.backoff import pauses
 from ctxwire.storage.redis.keys import BUCKETS
 from ctxwire.storage.redis.lane import Lane, Word
+from ctxwire.storage.redis.permissions import explained
 from ctxwire.storage.redis.replicas import Replicas
 from ctxwire.storage.redis.topology import Layout, discover
 from ctxwire.storage.redis.url import RedisUrl, Server
@@ -112,9 +113,12 @@ class RedisClient:
         self, server: Server, script: Script, keys: Sequence[Word], arguments: Sequence[Word], replicated: bool = False
     ) -> Any:
         try:
-            return await self.ask(server, ("EVALSHA", script.sha, len(keys), *keys, *arguments), replicated)
-        except exceptions.NoScriptError:
-            return await self.ask(server, ("EVAL", script.source, len(keys), *keys, *arguments), replicated)
+            try:
+                return await self.ask(server, ("EVALSHA", script.sha, len(keys), *keys, *arguments), replicated)
+            except exceptions.NoScriptError:
+                return await self.ask(server, ("EVAL", script.source, len(keys), *keys, *arguments), replicated)
+        except exceptions.ResponseError as error:
+            raise explained(error, script.source) from None
 
     def ask(self, server: Server, words: tuple[Word, ...], replicated: bool = False) -> Awaitable[Any]:
         """One attempt, which raises the errors of redis-py."""

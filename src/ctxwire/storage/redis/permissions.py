@@ -16,8 +16,9 @@ Command = tuple[str, ...]
 
 # Those that are sent from Python. HELLO needs no permission, and without CLUSTER SLOTS nothing gets this far.
 SENT_DIRECTLY = (
-    *("EVAL", "EVALSHA", "INFO", "SCAN", "WAIT"),
-    *("DEL", "HGET", "HMGET", "XLEN", "XRANGE", "ZCARD", "ZRANGE", "ZRANGEBYSCORE"),
+    *("EVAL", "EVALSHA", "DBSIZE", "SCAN", "WAIT"),
+    *("DEL", "EXISTS", "HGET", "HMGET", "XLEN", "XRANGE", "ZCARD", "ZRANGE", "ZRANGEBYSCORE"),
+    *("ZRANDMEMBER", "ZREM"),
 )
 
 # A word in capitals as a function's first argument. Not only redis.call(), since scripts pass commands to helpers.

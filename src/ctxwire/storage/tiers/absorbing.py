@@ -6,6 +6,7 @@ from sqlalchemy import select
 from ctxwire.storage.records import START, Commit, Tip, tip_of
 from ctxwire.storage.sql.rows import HeadRow, Rows
 from ctxwire.storage.sql.schema import entries
+from ctxwire.storage.tiers.fences import is_fenced, review_time
 from ctxwire.storage.tiers.parcels import Backlog, Verdict
 
 
@@ -16,6 +17,8 @@ def absorb(rows: Rows, head: HeadRow, backlog: Backlog, *, merging: bool) -> Ver
     if head["incarnation"] != backlog.head["incarnation"] and not merging:
         return Verdict("diverged")
 
+    was_fenced = is_fenced(head)
+    version_before = head["version"]
     by_id, by_key = _writes_after(rows, head, backlog.since)
     # Where the backlog's entries are in the archive, for the rewinds that point at them.
     moved: dict[int, int] = {}
@@ -35,7 +38,10 @@ def absorb(rows: Rows, head: HeadRow, backlog: Backlog, *, merging: bool) -> Ver
     head["merges"] += merging
     for time in ("updated_at", "expires_at", "suspends_at", "resumed_at"):
         head[time] = max(head[time], backlog.head[time])
-    head["archived"], head["review_at"] = True, head["expires_at"]
+    head["archived"] = True
+    # Once the log has moved on, no write from before the fence continues it.
+    stays_fenced = was_fenced and head["version"] == version_before
+    head["review_at"] = review_time(head, fenced=backlog.is_check or stays_fenced)
     return Verdict("stored", head)
 
 

@@ -13,6 +13,7 @@ from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
 from ctxwire.storage.sql.schema import entries, erased
 from ctxwire.storage.tiers.absorbing import absorb
+from ctxwire.storage.tiers.fences import review_time
 from ctxwire.storage.tiers.parcels import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail, Verdict
 
 # Longer than any write is repeated, and how long an erasure is remembered by its user's key.
@@ -47,7 +48,8 @@ class Archive(Catalogue):
             if (head := locked_head(rows, name)) is None:
                 return None, rows.erased_at(name)
             # It is about to be in Redis again, so a sweep that found it absent must leave it.
-            rows.update(name, archived=True, review_at=rows.now + self._timing.idle)
+            review_at = max(rows.now + self._timing.idle, review_time(head, fenced=True))
+            rows.update(name, archived=True, review_at=review_at)
             return _tail(rows, head), rows.erased_at(name)
 
         return await self.transact(work)

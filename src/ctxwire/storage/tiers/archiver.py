@@ -83,10 +83,9 @@ class Archiver:
             raise synced.failures[name]
         return synced
 
-    async def await_round(self, name: str) -> Synced | None:
-        """The outcome of the last `now` for this conversation, if that is still under way."""
-        task = self._round_of.get((asyncio.get_running_loop(), name))
-        return await asyncio.shield(task) if task else None
+    def round_of(self, name: str) -> asyncio.Task[Synced] | None:
+        """The last `now` for this conversation, if that is still under way."""
+        return self._round_of.get((asyncio.get_running_loop(), name))
 
     async def flush(self) -> None:
         await self.flush_logs()

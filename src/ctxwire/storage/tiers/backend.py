@@ -41,7 +41,7 @@ class TieredBackend:
 
     async def write(self, name: str, write: Write) -> Receipt:
         if self._write_through:
-            return await self._in_time(self._write_and_archive(name, write, self._write_through))
+            return await self._write_and_archive(name, write, self._write_through)
         try:
             receipt, _ = await self._with_detours(name, partial(self.hot.attempt_write, name, write))
             return receipt
@@ -125,13 +125,20 @@ class TieredBackend:
         await asyncio.gather(self.hot.close(), self.archive.close())
 
     async def _write_and_archive(self, name: str, write: Write, write_through: WriteThrough) -> Receipt:
+        started = asyncio.get_running_loop().time()
         while True:
             receipt, written = await self._with_detours(name, partial(self.hot.write_for_archive, name, write))
-            if await write_through.archive(name, receipt.write_id, written):
+            if written and await write_through.archive(written):
                 return receipt
-            # Someone else archived it, or Redis lost it first.
-            if archived := await self.archive.receipt(name, write, receipt):
+            if archived := await self._in_time(self._through_archiver(name, write, receipt), started):
                 return archived
+
+    async def _through_archiver(self, name: str, write: Write, receipt: Receipt) -> Receipt | None:
+        """Where the archive has the write afterwards. None if Redis lost it first."""
+        if receipt.write_id in (await self.archiver.now(name)).writes:
+            return receipt
+        # Someone else may have archived it.
+        return await self.archive.receipt(name, write, receipt)
 
     async def _read_tiers(self, name: str, read: Read) -> Page | None:
         try:
@@ -189,11 +196,11 @@ class TieredBackend:
             except Detour as detour:
                 ticket = detour.ticket
 
-    async def _in_time(self, work: Awaitable[T]) -> T:
+    async def _in_time(self, work: Awaitable[T], started: float | None = None) -> T:
         """For work that takes several calls. A little longer than one call, so that its error can name the server."""
         seconds = self.archive.database.timeout * 1.2
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout_at((started or asyncio.get_running_loop().time()) + seconds):
                 return await work
         except TimeoutError as error:
             raise StoreUnavailable(f"Redis and the archive did not finish within {seconds:g} seconds.") from error

@@ -4,73 +4,67 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import psycopg
 import pydantic_core
 
 from ctxwire.storage.naming import user_key_in
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.postgres import Postgres, lock_id
+from ctxwire.storage.sql.wire import Wire
 from ctxwire.storage.tiers.parcels import Backlog
 
-# The rows travel as one JSON text, and their bytes as one value that they point into. The driver takes longer to
-# adapt an array for each column than the server takes to commit.
+# $1 is JSON with the rows of each conversation under its name, $2 the names, and $3 the bytes that the rows point into.
+# An array for each column would take longer to encode than to commit, and would need joins whose plan can go wrong.
 # The locks are those of `Rows.lock`. Whoever holds one is left to finish, so this never waits and never deadlocks.
+# fences.py explains the test of review_at.
 _MOVE_HEADS = """
 WITH moved AS (
     UPDATE ctxwire_conversations AS stored
-    SET version = given.version, last_id = given.last_id, size = given.size, turns = given.turns,
-        tokens = given.tokens, closed = given.closed, retention = given.retention,
-        rewinds = stored.rewinds || given.rewinds, archived = true,
-        updated_at = greatest(stored.updated_at, given.updated_at),
-        suspends_at = greatest(stored.suspends_at, given.suspends_at),
-        resumed_at = greatest(stored.resumed_at, given.resumed_at),
-        expires_at = greatest(stored.expires_at, given.expires_at),
-        review_at = greatest(stored.expires_at, given.expires_at)
-    FROM jsonb_to_recordset(%(rows)s::jsonb -> 'heads') AS given (
-        name text, incarnation text, merges bigint, since bigint, since_id text, own_lock bigint, user_lock bigint,
-        version bigint, last_id text, size bigint, turns bigint, tokens bigint, closed boolean, retention integer,
-        rewinds text, updated_at bigint, suspends_at bigint, resumed_at bigint, expires_at bigint
+    SET (
+        version, last_id, size, turns, tokens, closed, retention, rewinds,
+        updated_at, suspends_at, resumed_at, expires_at, review_at
+    ) = (
+        SELECT version, last_id, size, turns, tokens, closed, retention, stored.rewinds || rewinds,
+            greatest(stored.updated_at, updated_at), greatest(stored.suspends_at, suspends_at),
+            greatest(stored.resumed_at, resumed_at), greatest(stored.expires_at, expires_at),
+            greatest(stored.expires_at, expires_at)
+        FROM jsonb_to_record($1::jsonb -> stored.name) AS given (
+            version bigint, last_id text, size bigint, turns bigint, tokens bigint, closed boolean, retention integer,
+            rewinds text, updated_at bigint, suspends_at bigint, resumed_at bigint, expires_at bigint
+        )
     )
-    WHERE stored.name = ANY(%(names)s::text[]) AND stored.name = given.name
-        AND (stored.incarnation, stored.merges, stored.version, stored.last_id)
-            = (given.incarnation, given.merges, given.since, given.since_id)
-        AND pg_try_advisory_xact_lock_shared(given.user_lock) AND pg_try_advisory_xact_lock(given.own_lock)
-    RETURNING stored.name
+    WHERE name = ANY($2::text[])
+        AND concat_ws(' ', incarnation, merges, version, last_id) = $1::jsonb -> name ->> 'continues'
+        AND review_at = expires_at
+        AND pg_try_advisory_xact_lock_shared(($1::jsonb -> name ->> 'user_lock')::bigint)
+        AND pg_try_advisory_xact_lock(($1::jsonb -> name ->> 'own_lock')::bigint)
+    RETURNING name
 ), new_entries AS (
     INSERT INTO ctxwire_entries (conversation, version, stored_at, id, effects, body, size, key, digest)
-    SELECT name, version, stored_at, id, substr(%(bytes)b, effects[1], effects[2]), substr(%(bytes)b, body[1], body[2]),
+    SELECT name, version, stored_at, id, substr($3::bytea, at, effects), substr($3::bytea, at + effects, body),
         size, key, digest
-    FROM moved JOIN jsonb_to_recordset(%(rows)s::jsonb -> 'entries') AS given (
-        name text, version bigint, stored_at bigint, id text, effects integer[], body integer[],
+    FROM moved, jsonb_to_recordset($1::jsonb -> name -> 'entries') AS given (
+        version bigint, stored_at bigint, id text, at integer, effects integer, body integer,
         size bigint, key text, digest text
-    ) USING (name)
+    )
 )"""
 _CHANGE_PARTS = """, changed_fields AS (
-    SELECT name, substr(%(bytes)b, field[1], field[2]) AS field, version
-    FROM moved JOIN jsonb_to_recordset(%(rows)s::jsonb -> 'fields') AS given (
-        name text, field integer[], version bigint
-    ) USING (name)
+    SELECT name, substr($3::bytea, at, length) AS field, version
+    FROM moved, jsonb_to_recordset($1::jsonb -> name -> 'fields') AS given (at integer, length integer, version bigint)
 ), deleted_fields AS (
-    DELETE FROM ctxwire_fields AS stored USING changed_fields AS given
-    WHERE stored.conversation = ANY(%(names)s::text[])
-        AND (stored.conversation, stored.name, given.version) = (given.name, given.field, 0)
+    DELETE FROM ctxwire_fields
+    WHERE conversation = ANY($2::text[])
+        AND (conversation, name) IN (SELECT name, field FROM changed_fields WHERE version = 0)
 ), set_fields AS (
     INSERT INTO ctxwire_fields (conversation, name, version) SELECT * FROM changed_fields WHERE version > 0
     ON CONFLICT (conversation, name) DO UPDATE SET version = excluded.version
 ), new_artifacts AS (
     INSERT INTO ctxwire_artifacts (conversation, id, value)
-    SELECT name, id, substr(%(bytes)b, value[1], value[2])
-    FROM moved JOIN jsonb_to_recordset(%(rows)s::jsonb -> 'artifacts') AS given (name text, id text, value integer[])
-    USING (name)
+    SELECT name, id, substr($3::bytea, at, length)
+    FROM moved, jsonb_to_recordset($1::jsonb -> name -> 'artifacts') AS given (id text, at integer, length integer)
     ON CONFLICT DO NOTHING
 )"""
-_MESSAGES_ONLY = f"{_MOVE_HEADS} SELECT name FROM moved"
-_WITH_PARTS = f"{_MOVE_HEADS}{_CHANGE_PARTS} SELECT name FROM moved"
-# These follow from the log, so Redis's are the archive's too.
-_FROM_REDIS = (
-    *("incarnation", "merges", "version", "last_id", "size", "turns", "tokens", "closed"),
-    *("updated_at", "suspends_at", "resumed_at", "expires_at"),
-)
+_MESSAGES_ONLY = f"{_MOVE_HEADS} SELECT name FROM moved".encode()
+_WITH_PARTS = f"{_MOVE_HEADS}{_CHANGE_PARTS} SELECT name FROM moved".encode()
 
 
 class Continuer:
@@ -78,32 +72,20 @@ class Continuer:
 
     def __init__(self, database: Database) -> None:
         assert isinstance(database, Postgres)
-        self._database = database
-        self._cursor: psycopg.AsyncCursor[Any] | None = None
+        self._wire = Wire(database)
+        self.close = self._wire.close
 
-    async def extend(self, writes: Sequence[Backlog]) -> list[Backlog]:
+    async def extend(self, writes: Sequence[Backlog], patience: float) -> list[Backlog]:
         """Returns what was committed, as one backlog for each conversation."""
         backlogs = _joined(writes)
-        rows = _Rows()
-        for backlog in backlogs.values():
-            rows.add(backlog)
-        statement = _WITH_PARTS if rows.fields or rows.artifacts else _MESSAGES_ONLY
+        data = bytearray()
+        rows = {name: _rows_of(backlog, data) for name, backlog in backlogs.items()}
+        has_parts = any("fields" in each or "artifacts" in each for each in rows.values())
+        statement = _WITH_PARTS if has_parts else _MESSAGES_ONLY
         # A name has no character that an array's text would have to quote.
-        arguments = {"names": f"{{{','.join(backlogs)}}}", "rows": rows.as_json(), "bytes": rows.bytes}
-        try:
-            if self._cursor is None:
-                self._cursor = (await self._database.connect_async()).cursor()
-            await self._cursor.execute(statement, arguments)
-            return [backlogs[name] for (name,) in await self._cursor.fetchall()]
-        except psycopg.Error:
-            # The archiver takes over. It retries, finds out whether this was committed, and can name the cause.
-            await self.close()
-            return []
-
-    async def close(self) -> None:
-        if cursor := self._cursor:
-            self._cursor = None
-            await cursor.connection.close()
+        names = f"{{{','.join(backlogs)}}}".encode()
+        moved = await self._wire.run(statement, [pydantic_core.to_json(rows), names], bytes(data), patience)
+        return [backlogs[name.decode()] for name in moved]
 
 
 def _joined(writes: Sequence[Backlog]) -> dict[str, Backlog]:
@@ -121,66 +103,67 @@ def _joined(writes: Sequence[Backlog]) -> dict[str, Backlog]:
     return joined
 
 
-class _Rows:
-    """The arguments of the statements above."""
+def _rows_of(backlog: Backlog, data: bytearray) -> dict[str, Any]:
+    """What the statements read of one conversation. Its bytes are added to `data`, where `at` counts from 1."""
+    head = backlog.head
+    rows = _head_row(backlog)
+    size = head["size"] - sum([commit.effects["size"] for commit in backlog.commits])
+    entries = rows["entries"] = []
+    setters: dict[str, int] = {}
+    for records, effects in backlog.commits:
+        for version, stored_at, entry_id, encoded_effects, body in records:
+            entry: dict[str, object] = {"version": version, "stored_at": stored_at, "id": entry_id, "at": len(data) + 1}
+            entry["effects"] = len(encoded_effects)
+            entry["body"] = len(body)
+            entries.append(entry)
+            data += encoded_effects
+            data += body
+        size += effects["size"]
+        entry["size"] = size
+        if "key" in effects:
+            entry.update(key=effects["key"], digest=effects["digest"])
+        before = records[0].version - 1
+        if "rewind_to" in effects:
+            rows["rewinds"] += f"{effects['rewind_to']}-{before + 1},"
+        for field, index in effects.get("fields", {}).items():
+            setters[field] = index and before + index
 
-    def __init__(self) -> None:
-        self.heads: list[dict[str, object]] = []
-        self.entries: list[dict[str, object]] = []
-        self.fields: list[dict[str, object]] = []
-        self.artifacts: list[dict[str, object]] = []
-        self.bytes = bytearray()
+    if setters:
+        rows["fields"] = [{"version": version, **_placed(field.encode(), data)} for field, version in setters.items()]
+    if backlog.artifacts:
+        rows["artifacts"] = [{"id": each, **_placed(value, data)} for each, value in backlog.artifacts.items()]
+    return rows
 
-    def as_json(self) -> str:
-        tables = {"heads": self.heads, "entries": self.entries, "fields": self.fields, "artifacts": self.artifacts}
-        return pydantic_core.to_json(tables).decode()
 
-    def add(self, backlog: Backlog) -> None:
-        name = backlog.name
-        size = backlog.head["size"] - sum(commit.effects["size"] for commit in backlog.commits)
-        rewinds = ""
-        setters: dict[str, int] = {}
-        for records, effects in backlog.commits:
-            before = records[0].version - 1
-            for record in records:
-                self.entries.append(
-                    {
-                        "name": name,
-                        "version": record.version,
-                        "stored_at": record.stored_at,
-                        "id": record.id,
-                        "effects": self._place(record.effects),
-                        "body": self._place(record.body),
-                    }
-                )
-            size += effects["size"]
-            self.entries[-1].update(size=size, key=effects.get("key"), digest=effects.get("digest"))
-            if "rewind_to" in effects:
-                rewinds += f"{effects['rewind_to']}-{before + 1},"
-            for field, index in effects.get("fields", {}).items():
-                setters[field] = index and before + index
+def _head_row(backlog: Backlog) -> dict[str, Any]:
+    head = backlog.head
+    own_lock, user_lock = _locks(backlog.name)
+    return {
+        "continues": f"{head['incarnation']} {head['merges']} {backlog.since.version} {backlog.since.id}",
+        "own_lock": own_lock,
+        "user_lock": user_lock,
+        "rewinds": "",
+        # The rest follows from the log, so Redis's figures are the archive's too.
+        "version": head["version"],
+        "last_id": head["last_id"],
+        "size": head["size"],
+        "turns": head["turns"],
+        "tokens": head["tokens"],
+        "closed": head["closed"],
+        "retention": head.get("retention"),
+        "updated_at": head["updated_at"],
+        "suspends_at": head["suspends_at"],
+        "resumed_at": head["resumed_at"],
+        "expires_at": head["expires_at"],
+    }
 
-        for field, version in setters.items():
-            self.fields.append({"name": name, "field": self._place(field.encode()), "version": version})
-        for artifact_id, value in backlog.artifacts.items():
-            self.artifacts.append({"name": name, "id": artifact_id, "value": self._place(value)})
-        self._add_head(backlog, rewinds)
 
-    def _add_head(self, backlog: Backlog, rewinds: str) -> None:
-        in_redis: dict[str, Any] = dict(backlog.head)
-        head = {column: in_redis[column] for column in _FROM_REDIS}
-        head.update(name=backlog.name, retention=in_redis.get("retention"), rewinds=rewinds)
-        head.update(since=backlog.since.version, since_id=backlog.since.id)
-        head.update(_locks(backlog.name))
-        self.heads.append(head)
-
-    def _place(self, value: bytes) -> tuple[int, int]:
-        """Where it starts, counted from 1, and its length."""
-        start = len(self.bytes) + 1
-        self.bytes += value
-        return start, len(value)
+def _placed(value: bytes, data: bytearray) -> dict[str, int]:
+    at = len(data) + 1
+    data += value
+    return {"at": at, "length": len(value)}
 
 
 @functools.lru_cache(maxsize=4096)
-def _locks(name: str) -> dict[str, int]:
-    return {"own_lock": lock_id(name), "user_lock": lock_id(user_key_in(name))}
+def _locks(name: str) -> tuple[str, str]:
+    return str(lock_id(name)), str(lock_id(user_key_in(name)))

@@ -9,7 +9,7 @@ from ctxwire.storage.backend import Receipt, Timing, Write
 from ctxwire.storage.records import WRITE_ID_LENGTH, Head, Tip, commits_in, tip_of
 from ctxwire.storage.redis.backend import RedisBackend, Ticket, as_dict, format_record, parse_head, parse_records
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
-from ctxwire.storage.redis.keys import conversation_keys, key_in
+from ctxwire.storage.redis.keys import key_in
 from ctxwire.storage.redis.lane import Word
 from ctxwire.storage.redis.url import Server
 from ctxwire.storage.tiers.parcels import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail
@@ -99,14 +99,6 @@ class Hot(RedisBackend):
             "tail_bytes": TAIL_BYTES,
         }
         return str((await self.run(_CONFIRM, backlog.name, call))[0].decode())
-
-    async def check_after_commit(self, written: Backlog) -> None:
-        """Makes sure that whoever reads next sees a write that is now archived, also if Redis has lost it meanwhile."""
-        bucket, keys = conversation_keys(written.name)
-        state = await self.client.command(bucket, "HGET", keys[0], "state")
-        # Usually it is still the last, which a plain command shows for a third of a script's cost.
-        if not state or f'"last_id":"{written.head["last_id"]}"'.encode() not in state:
-            await self.confirm(written, written.head)
 
     async def distrust(self, name: str, seen: Head, *, resend: bool = False, delay: int = 0) -> None:
         call = {"name": name, "incarnation": seen["incarnation"], "resend": resend, "delay": delay}

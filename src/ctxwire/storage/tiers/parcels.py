@@ -23,6 +23,11 @@ class Backlog(NamedTuple):
     artifacts: dict[str, bytes]
 
     @property
+    def is_check(self) -> bool:
+        """Whether Redis may have rolled back, and is waiting to learn if its copy still stands."""
+        return self.epoch != dict(self.head).get("epoch")
+
+    @property
     def tip(self) -> Tip:
         return self.commits[-1].tip if self.commits else self.since
 

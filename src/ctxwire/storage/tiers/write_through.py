@@ -6,19 +6,23 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from ctxwire.errors import StoreUnavailable
+from ctxwire.storage.records import WRITE_ID_LENGTH
 from ctxwire.storage.redis.client import in_batches
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.archiver import Archiver
 from ctxwire.storage.tiers.hot import Hot
 from ctxwire.storage.tiers.parcels import Backlog
+from ctxwire.storage.tiers.syncing import Synced
 
 if TYPE_CHECKING:
     from ctxwire.storage.tiers.continuation import Continuer
 
 # No caller waits for Redis to learn what is archived, so one call can cover several writes.
 # This is sooner than any archiver looks for what is left over.
-_CONFIRM_AFTER = 0.1
+_CONFIRM_AFTER = 0.2
 _BYTES_PER_COMMIT = 4 * 2**20
+_FEW_WRITES = 20
+_PARTS_OF_A_CROWD = 3
 
 
 class WriteThrough:
@@ -30,22 +34,20 @@ class WriteThrough:
         self._archiver = archiver
         self._lines: dict[asyncio.AbstractEventLoop, _Line] = {}
 
-    async def archive(self, name: str, write_id: str, written: Backlog | None) -> bool:
-        """Whether the archive now has the write where Redis has it. `written` is None for a repeat."""
-        if written and self._database.is_postgres and self._database.is_migrated:
+    async def archive(self, written: Backlog) -> bool:
+        """Whether the archive now has the write. If not, it is left to the archiver."""
+        if not (self._database.is_postgres and self._database.is_migrated):
+            return False
+        if earlier := self._archiver.round_of(written.name):
             # The writes before this one may be in that round, and until it ends this one continues nothing.
-            synced = await self._archiver.await_round(name)
-            if synced and write_id in synced.writes:
+            await asyncio.wait([earlier], timeout=self._database.timeout / 2)
+            if _has_archived(earlier, written):
                 return True
-            if await self._line().commit(written):
-                await self._hot.check_after_commit(written)
-                return True
-        synced = await self._archiver.now(name)
-        return write_id in synced.writes
+        return await self._line().commit(written)
 
     async def close(self) -> None:
         if line := self._lines.get(asyncio.get_running_loop()):
-            await line.close(self._database.timeout)
+            await line.close()
 
     def _line(self) -> "_Line":
         loop = asyncio.get_running_loop()
@@ -53,22 +55,31 @@ class WriteThrough:
             # Imported here, since its driver is an extra.
             from ctxwire.storage.tiers.continuation import Continuer
 
-            line = self._lines[loop] = _Line(self._hot, Continuer(self._database))
+            line = self._lines[loop] = _Line(self._hot, Continuer(self._database), self._database.timeout / 2)
             line.task.add_done_callback(lambda _: self._lines.pop(loop))
         return self._lines[loop]
 
 
+def _has_archived(round_: asyncio.Task[Synced], written: Backlog) -> bool:
+    if not round_.done() or round_.cancelled():
+        return False
+    synced = round_.result()
+    return written.name not in synced.failures and written.tip.id[:WRITE_ID_LENGTH] in synced.writes
+
+
 class _Waiting(NamedTuple):
     written: Backlog
-    is_archived: asyncio.Future[bool]
+    is_committed: asyncio.Future[bool]
 
 
 class _Line:
     """The writes of one event loop. Those that come while one commit is under way share the next."""
 
-    def __init__(self, hot: Hot, continuer: "Continuer") -> None:
+    def __init__(self, hot: Hot, continuer: "Continuer", patience: float) -> None:
         self._hot = hot
         self._continuer = continuer
+        self._patience = patience
+        self._loop = asyncio.get_running_loop()
         self._waiting: list[_Waiting] = []
         self._has_waiting = asyncio.Event()
         self._unconfirmed: dict[str, Backlog] = {}
@@ -77,14 +88,14 @@ class _Line:
         self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     def commit(self, written: Backlog) -> asyncio.Future[bool]:
-        is_archived = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(written, is_archived))
+        is_committed = self._loop.create_future()
+        self._waiting.append(_Waiting(written, is_committed))
         self._has_waiting.set()
-        return is_archived
+        return is_committed
 
-    async def close(self, patience: float) -> None:
+    async def close(self) -> None:
         self.task.cancel()
-        await asyncio.wait([self.task], timeout=patience)
+        await asyncio.wait([self.task])
         await self._confirm()
 
     async def _run(self) -> None:
@@ -95,24 +106,34 @@ class _Line:
                     await self._has_waiting.wait()
                     await self._commit_next()
         finally:
-            _answer(self._waiting, set())
+            self._give_up()
             await self._continuer.close()
 
     async def _commit_next(self) -> None:
         batch = self._take_batch()
-        archived: set[str] = set()
+        committed: set[str] = set()
         try:
-            for backlog in await self._continuer.extend([each.written for each in batch]):
-                archived.update(commit.tip.id for commit in backlog.commits)
+            for backlog in await self._continuer.extend([each.written for each in batch], self._patience):
+                committed.update(commit.records[-1].id for commit in backlog.commits)
                 self._unconfirmed[backlog.name] = backlog
-                self._has_unconfirmed.set()
+            self._has_unconfirmed.set()
+        except StoreUnavailable:
+            # The archiver retries, finds out what was committed, and can name the cause.
+            self._give_up()
         finally:
-            _answer(batch, archived)
+            _answer(batch, committed)
+
+    def _give_up(self) -> None:
+        _answer(self._waiting, set())
+        self._waiting.clear()
+        self._has_waiting.clear()
 
     def _take_batch(self) -> list[_Waiting]:
+        # Of a crowd, only a part. The server then commits the rest while this process goes on with that part's tasks.
+        most = min(len(self._waiting), max(_FEW_WRITES, len(self._waiting) // _PARTS_OF_A_CROWD))
         size = 0
         count = 0
-        while count < len(self._waiting) and size < _BYTES_PER_COMMIT:
+        while count < most and size < _BYTES_PER_COMMIT:
             size += self._waiting[count].written.commits[0].effects["size"]
             count += 1
         batch = self._waiting[:count]
@@ -140,7 +161,8 @@ class _Line:
             del self._unconfirmed[backlog.name]
 
 
-def _answer(batch: list[_Waiting], archived: set[str]) -> None:
-    for written, is_archived in batch:
-        if not is_archived.done():
-            is_archived.set_result(written.tip.id in archived)
+def _answer(batch: list[_Waiting], committed: set[str]) -> None:
+    """`committed` has the id of each such write's last entry."""
+    for written, is_committed in batch:
+        if not is_committed.done():
+            is_committed.set_result(written.head["last_id"] in committed)

@@ -146,7 +146,9 @@ end
 
 -- Changes with each restart and failover, which is when Redis can have rolled back.
 local function current_epoch()
-  return string.match(redis.call('INFO', 'replication'), 'master_replid:(%x%x%x%x%x%x%x%x%x%x%x%x)')
+  local info = redis.call('INFO', 'replication')
+  local _, label_end = string.find(info, 'master_replid:', 1, true)
+  return string.sub(info, label_end + 1, label_end + 12)
 end
 
 -- What a caller learned elsewhere of an absent conversation may be acted on only while this stays the same.

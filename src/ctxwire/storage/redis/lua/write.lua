@@ -103,7 +103,7 @@ if effects.retention then
 end
 if call.resumes or version == 0 then resume(head) end
 renew(head)
-if head.epoch and not was_unarchived then redis.call('ZADD', UNARCHIVED, whole(server_now), call.name) end
+if head.epoch and not was_unarchived then redis.call('ZADD', UNARCHIVED, whole(server_now), conversation_name()) end
 local parts = count_parts()
 has_new_parts = has_new_parts or parts ~= head.parts
 head.parts = parts
