@@ -26,7 +26,7 @@ def run(program):
     return names
 
 
-def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secret, redis_url):
+def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secret, sqlite_url):
     prompts, meanwhile = [], []
 
     async def complete(request):
@@ -39,9 +39,9 @@ def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secre
         monkeypatch.setenv("CTXWIRE_KEYS", f"k1:hs256:{secret}")
         monkeypatch.setenv("OPENAI_BASE_URL", model_url)
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
-        assert "redis://localhost" in chat
+        assert "sqlite:///ctx.db" in chat
         assert "http://127.0.0.1:8001" in edge
-        with serve(run(chat.replace("redis://localhost", redis_url))["app"]) as chat_url:
+        with serve(run(chat.replace("sqlite:///ctx.db", sqlite_url))["app"]) as chat_url:
             gateway = run(edge.replace("http://127.0.0.1:8001", chat_url))
             # The example keeps its client for life, which here would leave a socket open.
             gateway["client"].headers["connection"] = "close"

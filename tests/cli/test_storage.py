@@ -19,7 +19,7 @@ from tests.support.servers import free_port, wait_until
 def urls(redis_url, sqlite_url, monkeypatch):
     monkeypatch.setenv("CTXWIRE_STORE", redis_url)
     monkeypatch.setenv("CTXWIRE_ARCHIVE", sqlite_url)
-    return {"url": redis_url, "archive": sqlite_url, "archiver": False}
+    return {"url": redis_url, "archive": sqlite_url, "write_through": False, "archiver": False}
 
 
 async def ctxwire(*arguments):
@@ -33,7 +33,8 @@ async def test_the_archiver_takes_old_and_new_writes_and_stops_cleanly(urls, con
     command = [sys.executable, "-m", "ctxwire", "archive", "--metrics-listen", listen := f"127.0.0.1:{free_port()}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as archiver:
         try:
-            wait_until(lambda: count_rows(sqlite_url).get("entries") == 2, 30)
+            wait_until(lambda: count_rows(sqlite_url).get("entries") == 2 or archiver.poll() is not None)
+            assert archiver.poll() is None, archiver.stderr.read()
             assert "ctxwire_archive_lag_seconds " in httpx.get(f"http://{listen}/metrics", trust_env=False).text
             await conversation.append(user("c"))
         finally:
@@ -105,7 +106,7 @@ async def test_the_doctor_passes_a_sound_deployment_and_finds_each_fault(tmp_pat
         assert (code, {level for level, _ in lines}) == (0, {"ok"})
 
         for server, setting, wrong, right, expected, advice in [
-            (servers.replica(), "maxmemory-policy", "allkeys-lru", "noeviction", "problem", "Set it to noeviction"),
+            (servers.replica(), "maxmemory-policy", "allkeys-lru", "noeviction", "warning", "Set it to volatile-lru"),
             (servers.primary(), "appendfsync", "no", "everysec", "warning", "everysec or always"),
             (servers.primary(), "min-replicas-to-write", 0, 1, "warning", "Set min-replicas-to-write 1"),
             (servers.primary(), "min-replicas-to-write", 2, 1, "problem", "so writes fail"),
@@ -170,3 +171,19 @@ async def test_the_doctor_names_a_missing_table(conversation, sqlite_url):
     run_sql(sqlite_url, "DROP TABLE ctxwire_swept")
     done = await ctxwire("doctor")
     assert (done.exit_code, "lacks the tables ctxwire_swept" in done.output) == (1, True)
+
+
+@pytest.mark.parametrize(("policy", "code"), [("volatile-lru", 0), ("allkeys-lru", 1)])
+async def test_the_doctor_on_eviction_with_no_archive(tmp_path, policy, code):
+    with RedisServer(tmp_path, "--appendonly", "yes", "--maxmemory-policy", policy) as server:
+        done = await ctxwire("doctor", "--store", server.url)
+    assert (done.exit_code, "Set it to noeviction, or add an archive" in done.output) == (code, True)
+
+
+async def test_reindex_lists_what_a_process_left_out_of_the_directory(store, conversation, raw_redis, redis_url):
+    await conversation.append(user("a"))
+    for key in raw_redis.keys("*:directory"):
+        raw_redis.zremrangebylex(key, "[#", "+")
+    assert "1 conversation" in (await ctxwire("reindex")).output
+    async with Store.from_url(redis_url) as alone:
+        assert len((await alone.conversations(user_id="alice")).items) == 1

@@ -82,6 +82,8 @@ async def grpc_server(is_async, served, *outer, **guard):
             yield target
         finally:
             await server.stop(None) if is_async else server.stop(None).wait()
+            # Not on the event loop, which a blocking handler's thread still needs in order to end its stream.
+            await asyncio.to_thread(pool.shutdown)
 
 
 @pytest.fixture(params=["blocking", "asyncio", "blocking handlers on asyncio"])

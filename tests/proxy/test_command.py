@@ -1,10 +1,10 @@
 import subprocess
+from unittest.mock import Mock
 
 import openai
 import pytest
-from typer.testing import CliRunner
 
-from ctxwire.cli import app
+from ctxwire import InvalidConfig, Store, create_gateway
 from tests.proxy.support import gateway_command, running
 from tests.proxy.test_config import KEY, MODEL
 from tests.support.chat import user
@@ -40,10 +40,27 @@ def test_a_wrong_config_is_one_line(tmp_path):
     assert done.stderr.startswith(f"ctxwire: {path}: Several workers cannot share a store in memory.")
 
 
-@pytest.mark.parametrize(("line", "is_ignored"), [("", True), ('archive_env = "CTXWIRE_ARCHIVE"', False)])
-def test_an_archive_that_the_config_does_not_name_is_pointed_out(tmp_path, monkeypatch, sqlite_url, line, is_ignored):
+@pytest.mark.parametrize(
+    ("line", "store", "is_valid"),
+    [
+        ("", "", False),
+        ("", "redis://127.0.0.1:2", False),
+        ("", "redis://127.0.0.1:1/0", True),
+        ('archive_env = "CTXWIRE_ARCHIVE"', "", True),
+    ],
+)
+def test_the_gateway_does_not_start_without_an_archive_that_may_be_its_stores(
+    tmp_path, monkeypatch, sqlite_url, line, store, is_valid
+):
+    monkeypatch.setenv("CTXWIRE_STORE", store)
     monkeypatch.setenv("CTXWIRE_ARCHIVE", sqlite_url)
     monkeypatch.setenv("ALICE_KEY", "alice-key")
     (path := tmp_path / "gateway.toml").write_text(f'[store]\nurl = "redis://127.0.0.1:1"\n{line}\n{KEY}{MODEL}')
-    done = CliRunner().invoke(app, ["gateway", "--config", str(path), "--check"], catch_exceptions=False)
-    assert ("is valid" in done.output, "CTXWIRE_ARCHIVE is ignored" in done.output) == (True, is_ignored)
+    opened = Mock(wraps=Store.from_url)
+    monkeypatch.setattr(Store, "from_url", opened)
+    if is_valid:
+        create_gateway(path)
+        assert opened.call_args.kwargs["archive"] == sqlite_url
+    else:
+        with pytest.raises(InvalidConfig, match="CTXWIRE_ARCHIVE is set"):
+            create_gateway(path)

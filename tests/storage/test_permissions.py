@@ -87,5 +87,5 @@ def test_every_command_in_the_source_is_checked(server):
     words = set(re.findall(r"""['"]([A-Z]{3,})['"]""", text))
     commands = {word for word in words if server.call("COMMAND", "INFO", word) != [None]}
     checked = {command[0] for command in needed_commands()}
-    # The first two find the servers, and only the doctor sends the third.
-    assert commands - checked == {"HELLO", "CLUSTER", "CONFIG"}
+    # The first two find the servers, only the doctor sends the third, and a store can do without the last.
+    assert commands - checked == {"HELLO", "CLUSTER", "CONFIG", "ROLE"}

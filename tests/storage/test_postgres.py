@@ -30,7 +30,7 @@ async def test_while_the_archive_is_down_redis_serves_what_it_has_and_lets_nothi
     postgres, postgres_url, redis_url, raw_redis, clock, caplog
 ):
     options = {"archive": postgres_url, "write_through": False, "timeout": 2.5, "clock": clock}
-    async with Store.from_url(redis_url, **options) as store:
+    async with Store.from_url(redis_url, **options | {"timeout": 30}) as store:
         await alice(store).append(user("a"))
         await store.flush()
         with down(postgres):
@@ -41,7 +41,7 @@ async def test_while_the_archive_is_down_redis_serves_what_it_has_and_lets_nothi
             assert await contents(alice(store)) == ["a", "b"]
             # Never "no such conversation", which only the archive could say.
             async with Store.from_url(redis_url, **options | {"write_through": True}) as strict:
-                calls = alice(store, "c2").messages(), alice(store, "c2").append(user("c")), alice(store).erase()
+                calls = alice(strict, "c2").messages(), alice(strict, "c2").append(user("c")), alice(strict).erase()
                 for error in await asyncio.gather(*calls, alice(strict).append(user("c")), return_exceptions=True):
                     assert isinstance(error, StoreUnavailable)
                     assert "PostgreSQL" in str(error)
@@ -74,7 +74,7 @@ async def test_a_held_lock_is_a_timeout_and_callers_wait_for_connections(postgre
 async def test_the_migrations_make_the_schema_once_and_leave_the_apps_own_alone(request, redis_url, kind):
     url = request.getfixturevalue(f"{kind}_url")
     run_sql(url, "CREATE TABLE alembic_version AS SELECT 'mine' AS version_num")
-    stores = [Store.from_url(redis_url, archive=url) for _ in range(4)]
+    stores = [Store.from_url(redis_url, archive=url, timeout=30) for _ in range(4)]
     await asyncio.gather(*(alice(store).messages() for store in stores))
     await asyncio.gather(*(store.close() for store in stores))
 

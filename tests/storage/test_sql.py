@@ -23,15 +23,14 @@ def database(tmp_path):
         yield connection
 
 
-async def test_a_write_waits_for_a_lock_but_not_for_ever(open_store, database):
-    conversation = open_store(timeout=3).conversation("c1", user_id="alice")
+async def test_a_write_waits_for_a_lock_but_not_for_ever(open_store, conversation, database):
     await conversation.append(user("a"))
     database.execute("BEGIN IMMEDIATE")
-    with pytest.raises(StoreUnavailable, match="locked"):
-        await conversation.append(user("refused"))
-    await asyncio.sleep(0.1)
     waiting = asyncio.create_task(conversation.append(user("b")))
-    await asyncio.sleep(0.1)
+    async with open_store(timeout=1) as hasty:
+        with pytest.raises(StoreUnavailable, match="unavailable for 1 seconds"):
+            await hasty.conversation("c1", user_id="alice").append(user("refused"))
+    assert not waiting.done()
     database.execute("COMMIT")
     await waiting
     assert await contents(conversation) == ["a", "b"]

@@ -1,6 +1,7 @@
 """Cluster, Sentinel and replicas. The conformance suite runs every operation on a Cluster besides."""
 
 import asyncio
+import secrets
 
 import pytest
 
@@ -40,10 +41,12 @@ async def test_a_write_waits_while_its_slot_moves(cluster, cluster_url, postgres
 
 async def test_a_shard_that_is_down_stops_no_other_from_being_archived(tmp_path, sqlite_url):
     with Cluster(tmp_path, "--cluster-require-full-coverage", "no") as cluster:
-        async with Store.from_url(
-            cluster.url, archive=sqlite_url, write_through=False, archiver=False, timeout=3
-        ) as store:
-            await asyncio.gather(*(alice(store, f"c{n}").append(user("a")) for n in range(30)))
+        options = {"archive": sqlite_url, "write_through": False, "archiver": False}
+        async with Store.from_url(cluster.url, **options, timeout=30) as writer:
+            await asyncio.gather(*(alice(writer, f"c{n}").append(user("a")) for n in range(30)))
+            # As if it had been killed before it could archive.
+            writer._tiers[0].archiver._wrote_unnoted = False
+        async with Store.from_url(cluster.url, **options) as store:
             lost = len(cluster.nodes[0].call("KEYS", "*:head"))
             cluster.nodes[0].kill()
             with pytest.raises(StoreUnavailable):
@@ -79,7 +82,7 @@ async def test_a_planned_failover_is_followed_while_the_old_primary_still_answer
 
             async def writes_to_the_new_one():
                 before = new.call("INFO", "keyspace")
-                await alice(store, f"c{free_port()}").append(user("b"))
+                await alice(store, f"c{secrets.token_hex()}").append(user("b"))
                 return before.split(",")[0] != new.call("INFO", "keyspace").split(",")[0]
 
             await eventually(writes_to_the_new_one, 3)
@@ -102,7 +105,7 @@ async def test_a_write_that_no_replica_confirms_is_not_acknowledged_and_not_doub
 @pytest.fixture
 def replicated(tmp_path):
     with RedisServer(tmp_path) as primary, RedisServer(tmp_path, "--replicaof", "127.0.0.1", primary.port) as replica:
-        wait_until(lambda: primary.call("ROLE")[2] and replica.follows(primary))
+        wait_until(lambda: replica.follows(primary))
         yield primary, replica
 
 

@@ -1,10 +1,12 @@
 """Real servers on loopback, for the length of a test."""
 
 import asyncio
+import atexit
+import random
 import socket
 import threading
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 import uvicorn
 
@@ -14,9 +16,27 @@ from tests.support.loops import StillLoop
 PATIENCE = 120
 
 
+def reserve_port(stack):
+    """A TCP port that nobody takes until `stack` closes, even while nothing listens on it.
+
+    It is below the range from which the kernel serves outgoing connections, and the UDP port of the same number is the
+    lock that keeps other test processes off it.
+    """
+    for port in random.SystemRandom().sample(range(15000, 32000), 100):
+        with suppress(OSError), ExitStack() as attempt:
+            attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            stack.push(attempt.pop_all())
+            return port
+    raise RuntimeError("There is no free port.")
+
+
+_reserved = ExitStack()
+atexit.register(_reserved.close)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return reserve_port(_reserved)
 
 
 def wait_until(condition, seconds=PATIENCE):

@@ -49,7 +49,10 @@ def test_the_manual_lists_every_metric_and_alert():
 @pytest.mark.parametrize("front", ["redis_url", "cluster_url"])
 async def test_a_scrape_reads_the_archives_lag_and_the_queues_backlog(request, front, sqlite_url, clock, keyring):
     place = {"url": request.getfixturevalue(front), "archive": sqlite_url}
-    store, port = Store.from_url(**place, tenants={"acme": place}, archiver=False, clock=clock), free_port()
+    store, port = (
+        Store.from_url(**place, tenants={"acme": place}, write_through=False, archiver=False, clock=clock),
+        free_port(),
+    )
     queue, url = ResultQueue(store), f"http://127.0.0.1:{port}"
     async with store, observed("worker", store, f"127.0.0.1:{port}"):
         [call] = (await alice(store).append(calling("c"))).tool_calls

@@ -164,7 +164,7 @@ async def test_the_number_of_series_does_not_grow_with_tenants_users_or_policies
 async def test_a_publisher_reports_the_backlogs_though_no_worker_runs(
     open_store, sqlite_url, keyring, meter, monkeypatch
 ):
-    async with open_store(archive=sqlite_url, archiver=False) as store:
+    async with open_store(archive=sqlite_url, write_through=False, archiver=False) as store:
         [call] = (await alice(store).append(calling("c"))).tool_calls
         with use_token(keyring.mint("c1", user_id="alice")):
             await ResultQueue(store).publish(call, "done")

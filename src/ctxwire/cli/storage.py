@@ -19,6 +19,7 @@ from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.inspector.visible import visible
 from ctxwire.model.identity import DEFAULT_TENANT
 from ctxwire.redaction.redactor import Redactor
+from ctxwire.storage.opening import is_sqlite, open_redis
 
 commands = typer.Typer()
 
@@ -142,6 +143,23 @@ def import_file(
     except UnicodeDecodeError:
         raise InvalidInput(f"{file} is not UTF-8. Save it as UTF-8, and import it again.") from None
     typer.echo(f"Imported {_conversations(count)}.")
+
+
+@commands.command()
+def reindex(store: StoreUrl) -> None:
+    """List each user's conversations in Redis again. Run it once after the last process of 0.1.0 has stopped."""
+    from ctxwire.storage.redis.directory import Directory
+
+    async def work() -> int:
+        client = open_redis(store, timeout=30, replicas=0)
+        try:
+            return await Directory(client, replicated=False).rebuild()
+        finally:
+            await client.close()
+
+    if is_sqlite(store):
+        raise InvalidConfig("reindex is for Redis. SQLite keeps its own index.")
+    typer.echo(f"Listed {_conversations(asyncio.run(work()))}.")
 
 
 @commands.command()

@@ -35,6 +35,7 @@ from ctxwire.proxy.relay import Relay, raw_path
 from ctxwire.proxy.routing import Routes
 from ctxwire.proxy.upstreams import Upstreams
 from ctxwire.redaction.redactor import Redactor
+from ctxwire.storage.opening import identity_of, is_sqlite
 from ctxwire.telemetry.exporting import flush_exports
 
 _EXPOSED = ("X-Conversation-Id", "X-Request-Id", "Retry-After", "Idempotent-Replayed", "X-Should-Retry")
@@ -163,6 +164,21 @@ def _for_openai(endpoint: ASGIApp) -> ASGIApp:
 
 def _open(storage: Storage) -> Store:
     options = storage.given()
+    options["archive"] = storage.archive or _shared_archive(storage)
     redactor = Redactor() if options.pop("redact", False) else None
     with naming("store"):
         return Store.from_url(**options, redactor=redactor, service=os.environ.get("OTEL_SERVICE_NAME", "gateway"))
+
+
+def _shared_archive(storage: Storage) -> str | None:
+    """The archive that the services have behind this store. Without it, what has left Redis would read as empty."""
+    archive = os.environ.get("CTXWIRE_ARCHIVE")
+    if not archive or is_sqlite(storage.url):
+        return None
+    services_store = os.environ.get("CTXWIRE_STORE")
+    if services_store and identity_of(services_store) == identity_of(storage.url):
+        return archive
+    raise InvalidConfig(
+        "CTXWIRE_ARCHIVE is set, and [store] has no archive. If it is this store's, add "
+        'archive_env = "CTXWIRE_ARCHIVE" to [store]. If not, unset it for the gateway.'
+    )

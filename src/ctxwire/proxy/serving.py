@@ -1,7 +1,6 @@
 """Runs the gateway under uvicorn."""
 
 import os
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -22,10 +21,6 @@ _CONFIG_VARIABLE = "CTXWIRE_GATEWAY_CONFIG"
 
 def check(path: Path) -> tuple[Config, ASGIApp]:
     config = load_config(path)
-    if config.store and not config.store.archive and os.environ.get("CTXWIRE_ARCHIVE"):
-        print(
-            f"ctxwire: CTXWIRE_ARCHIVE is ignored, unless [store] in {path} names it as archive_env.", file=sys.stderr
-        )
     with naming(str(path)):
         if config.workers > 1 and config.store and config.store.url.rstrip("/") in ("sqlite:", "sqlite:///:memory:"):
             raise InvalidConfig("Several workers cannot share a store in memory. Use Redis, or sqlite:///ctx.db.")

@@ -16,6 +16,7 @@ _FAULTS = {
     401: "The context token is missing or not valid.",
     404: "There is no such conversation, call or artifact.",
     409: "The conversation is busy or at another version, or the turn is lost.",
+    410: "The store has lost a part of the conversation.",
     413: "The input is past a limit.",
     422: "The key was used for other content, or the budget is too small.",
     423: "The conversation is closed.",

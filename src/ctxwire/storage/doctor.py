@@ -46,7 +46,7 @@ async def examine(url: str, archive: str | None, replicas: int) -> list[Finding]
             findings.append(Finding("Cluster", "problem", "Some slots have no owner. Run redis-cli --cluster fix."))
         for primary in sorted(filter(None, set(layout))):
             findings += await _examine_shard(client, primary, has_archive=archive is not None, wanted=replicas)
-        hot = Hot(client, Timing(ttl=0, suspend_after=0, timeout=_TIMEOUT, clock=None))
+        hot = Hot(client, Timing(ttl=None, suspend_after=0, timeout=_TIMEOUT, clock=None))
         if overdue := (await hot.unarchived(_OVERDUE))[0]:
             advice = f"{len(overdue):,} have waited over a minute to be archived. Check that an archiver is running."
             findings.append(Finding("Conversations", "problem", advice))
@@ -92,13 +92,10 @@ async def _facts_of(client: RedisClient, server: Server) -> dict[str, str]:
 
 
 def _on_keeping(facts: Mapping[str, str], has_archive: bool) -> Iterator[Advice]:
-    if (policy := facts["maxmemory_policy"]) == "noeviction":
-        yield "ok", "maxmemory-policy is noeviction."
-    else:
-        yield "problem", f"maxmemory-policy {policy} can evict parts of a conversation. Set it to noeviction."
+    yield _on_eviction(facts["maxmemory_policy"], has_archive)
 
     if facts["aof_enabled"] != "1" and has_archive:
-        yield "warning", "A restart loses what is not archived yet. Set appendonly yes, or use write_through=True."
+        yield "warning", "A restart loses queued tool results, and writes made behind the archive. Set appendonly yes."
     elif facts["aof_enabled"] != "1":
         yield "problem", "A restart loses all since the last snapshot. Set appendonly yes, or add an archive."
     elif facts.get("appendfsync") == "no":
@@ -107,6 +104,21 @@ def _on_keeping(facts: Mapping[str, str], has_archive: bool) -> Iterator[Advice]
         yield "ok", "appendonly is on."
     if "appendfsync" not in facts:
         yield "warning", "CONFIG GET is not allowed. Check appendfsync, min-replicas-* and cluster-* with your host."
+
+
+def _on_eviction(policy: str, has_archive: bool) -> Advice:
+    if policy == "noeviction":
+        return "ok", "maxmemory-policy is noeviction."
+    takes_any_key = policy.startswith("allkeys")
+    if has_archive and takes_any_key:
+        lost = "queued tool results, and writes made behind the archive"
+        return "warning", f"maxmemory-policy {policy} can evict {lost}. Set it to volatile-lru."
+    if has_archive:
+        return "ok", f"maxmemory-policy {policy} evicts no conversation that the archive cannot restore."
+    cure = "Set it to noeviction, or add an archive."
+    if takes_any_key:
+        return "problem", f"maxmemory-policy {policy} can evict the only copy of a conversation. {cure}"
+    return "warning", f"maxmemory-policy {policy} can evict conversations that have a ttl or a retention. {cure}"
 
 
 def _on_replicas(facts: Mapping[str, str], copies: int, wanted: int, can_fail_over: bool) -> Iterator[Advice]:

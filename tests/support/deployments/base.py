@@ -1,9 +1,9 @@
 """What the deployments share: ports that stay theirs, and cleaning up."""
 
-import random
-import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
+
+from tests.support.servers import reserve_port
 
 HOST = "127.0.0.1"
 
@@ -30,15 +30,4 @@ class Deployment:
         self.stack.close()
 
     def reserve_port(self):
-        """A TCP port that nobody takes even while its server is down.
-
-        It is below the range that the kernel hands out, and the UDP port of the same number is the lock
-        that keeps other test processes off it.
-        """
-        for port in random.SystemRandom().sample(range(15000, 32000), 100):
-            with suppress(OSError), ExitStack() as attempt:
-                attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((HOST, port))
-                socket.create_server((HOST, port)).close()
-                self.stack.push(attempt.pop_all())
-                return port
-        raise RuntimeError("There is no free port.")
+        return reserve_port(self.stack)

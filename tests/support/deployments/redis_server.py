@@ -115,4 +115,6 @@ class RedisServer(Deployment):
 
     def follows(self, primary):
         """Whether this is a replica of `primary`, with its first copy made."""
-        return self.running and self.call("ROLE")[:4] == ["slave", HOST, primary.public_port, "connected"]
+        has_copy = self.running and self.call("ROLE")[:4] == ["slave", HOST, primary.public_port, "connected"]
+        # The primary learns of it a moment later.
+        return has_copy and primary.is_primary() and bool(primary.call("ROLE")[2])

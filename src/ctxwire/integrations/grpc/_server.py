@@ -25,6 +25,7 @@ _CODES = {
     401: StatusCode.UNAUTHENTICATED,
     404: StatusCode.NOT_FOUND,
     409: StatusCode.ABORTED,
+    410: StatusCode.DATA_LOSS,
     413: StatusCode.RESOURCE_EXHAUSTED,
     422: StatusCode.FAILED_PRECONDITION,
     423: StatusCode.FAILED_PRECONDITION,
