@@ -6,20 +6,22 @@ The public API is `__all__`, `ctxwire.testing` and `ctxwire.integrations`. All o
 from ctxwire.asgi.context import ContextMiddleware
 from ctxwire.asgi.gateway import GatewayMiddleware
 from ctxwire.asgi.identifiers import ApiKeys, JwtAuth
-from ctxwire.assembly.extraction import RuleExtractor
-from ctxwire.assembly.past import Passage, Past, Policy
-from ctxwire.assembly.plans import Plan
-from ctxwire.assembly.policies import KeepRatio, WeightedScore, Window
+from ctxwire.assembly.policies.base import Passage, Past, Policy
+from ctxwire.assembly.policies.plans import Plan
+from ctxwire.assembly.policies.recall import Recall
+from ctxwire.assembly.policies.simple import KeepRatio, WeightedScore, Window
 from ctxwire.assembly.prompt import Budget, Decision, Prompt, Snapshot
-from ctxwire.assembly.recall import Recall
+from ctxwire.assembly.timeline.extractor import RuleExtractor
 from ctxwire.compression.compress import Compressed, compress
-from ctxwire.conversation.appending import Appended
-from ctxwire.conversation.artifact_tool import ARTIFACT_TOOL
 from ctxwire.conversation.blocking import blocking
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.reply import Reply
-from ctxwire.conversation.result_queue import DeadLetter, ResultQueue
+from ctxwire.conversation.messages.items import Item, Items
+from ctxwire.conversation.messages.reply import Reply
+from ctxwire.conversation.messages.turns import RemoteTurn
+from ctxwire.conversation.messages.writer import Appended
+from ctxwire.conversation.queue.result_queue import DeadLetter, ResultQueue
 from ctxwire.conversation.store import Store, current_conversation
+from ctxwire.conversation.tools.artifact_tool import ARTIFACT_TOOL
 from ctxwire.errors import (
     BacklogFull,
     BudgetTooSmall,
@@ -93,6 +95,8 @@ __all__ = [
     "InvalidConfig",
     "InvalidInput",
     "InvalidToken",
+    "Item",
+    "Items",
     "JwtAuth",
     "KeepRatio",
     "Keyring",
@@ -109,6 +113,7 @@ __all__ = [
     "PropagatingTransport",
     "Recall",
     "Redactor",
+    "RemoteTurn",
     "Reply",
     "ResultQueue",
     "RuleExtractor",

@@ -124,7 +124,7 @@ async def test_the_applications_own_store_sweeps_nothing(urls, monkeypatch):
     monkeypatch.setattr(sys, "own_store", own, raising=False)
     monkeypatch.setattr(sys, "path", [*sys.path])
     async with open_for_looking("sys:own_store", None):
-        assert not own._tiers[0].archiver.chores
+        assert not own._tenants.tiers[0].archiver.chores
 
 
 async def test_replay_says_when_it_cannot_be_faithful(ctxwire, conversation, open_store):

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ctxwire import InvalidConfig
-from ctxwire.conversation.vectors import compare
+from ctxwire.conversation.shrink.vectors import compare
 from ctxwire.integrations.fastembed import FastEmbedder
 from ctxwire.testing import temporary_store
 from tests.support.chat import alice, answered, complaints, results_in, user

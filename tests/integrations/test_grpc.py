@@ -28,7 +28,7 @@ from ctxwire.integrations.grpc import (
     async_client_interceptors,
 )
 from ctxwire.testing import signed_headers, temporary_store
-from tests.conversation.test_result_queue import drain
+from tests.conversation.queue.test_result_queue import drain
 from tests.support.apps import identify, seen_user, service
 from tests.support.chat import calling, user
 from tests.support.servers import serve

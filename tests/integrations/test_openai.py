@@ -160,7 +160,7 @@ async def test_a_failing_model_leaves_the_model_free_result_and_gets_a_rest(
         assert await shown(store, WIDE) == await model_free(WIDE)
         assert cause in caplog.text
         endpoint.fault, endpoint.say = None, 'Mostly "field_p".'
-        store._sites[None].advisers.timeout = 30
+        store._tenants.prompts.shrinking.advisers.timeout = 30
         assert "Mostly" not in results_in(await alice(store).assemble(budget=400))[0]
         clock.advance(31)
         assert "Mostly" in results_in(await alice(store).assemble(budget=400))[0]

@@ -23,7 +23,7 @@ from ctxwire import CtxwireError, Keyring, cli
 from ctxwire.asgi.problems import problem_of
 from ctxwire.proxy.app import Gateway
 from ctxwire.proxy.config import Config, Section
-from ctxwire.proxy.loading import load_config
+from ctxwire.proxy.config_file import load_config
 from ctxwire.server import openapi
 from ctxwire.telemetry import instruments
 from ctxwire.testing import temporary_store

@@ -18,5 +18,5 @@ def test_every_class_that_the_public_api_returns_or_holds_can_be_imported():
     given = [inspect.get_annotations(function).get("return") for function in functions]
     given += [kind for cls in classes for name, kind in inspect.get_annotations(cls).items() if name[0] != "_"]
     named = set(re.findall(r"\bctxwire[\w.]+", repr(given)))
-    assert "ctxwire.conversation.reply.Reply" in named
+    assert "ctxwire.conversation.messages.reply.Reply" in named
     assert named - {f"{cls.__module__}.{cls.__name__}" for cls in classes} == set()

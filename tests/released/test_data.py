@@ -20,7 +20,7 @@ from ctxwire import (
     Summary,
 )
 from ctxwire.integrations.openai_agents import AgentsSession
-from tests.conversation.test_result_queue import drain
+from tests.conversation.queue.test_result_queue import drain
 from tests.released.dumps import KEYRING, NOW, OWNER, load_redis, load_sqlite
 from tests.support.chat import assistant, calling, result, user
 from tests.support.keys import conversation_keys

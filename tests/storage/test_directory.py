@@ -17,7 +17,7 @@ def urls(request, redis_url, sqlite_url):
 
 
 def redis_of(store):
-    backend = store._sites[None].backend
+    backend = store._tenants.routed[None].logs.backend
     return getattr(backend, "hot", backend)
 
 

@@ -88,7 +88,7 @@ async def test_lost_prompts_are_an_error_and_not_an_empty_record(conversation, e
 
 
 async def test_a_retry_with_no_key_is_known_after_its_record_was_evicted(store, conversation, evict, monkeypatch):
-    backend = store._sites[None].backend
+    backend = store._tenants.routed[None].logs.backend
     write = backend.write
 
     async def write_twice(*arguments):

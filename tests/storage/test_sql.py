@@ -94,7 +94,7 @@ async def test_the_head_names_its_owner(store, database):
 
 async def test_a_commit_waits_for_the_disk_and_a_read_writes_nothing(store, conversation, tmp_path):
     await conversation.append(user("a"))
-    database = store._sites[None].backend.database
+    database = store._tenants.routed[None].logs.backend.database
     assert await database.transact(lambda connection: connection.exec_driver_sql("PRAGMA synchronous").scalar()) == 2
     log = (tmp_path / "store.db-wal").read_bytes()
     await conversation.messages()

@@ -45,4 +45,4 @@ async def stalled(owner, method, work):
 
 def late_archiver(store):
     """An archiver that has read Redis, and commits only after the block."""
-    return stalled(store._tiers[0].archive, "absorb", store.flush())
+    return stalled(store._tenants.tiers[0].archive, "absorb", store.flush())

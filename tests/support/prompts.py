@@ -26,6 +26,6 @@ class Shelf:
 
 async def shelf_of(store):
     """Of Alice's conversation, in the incarnation that it has now."""
-    shelf = Shelf(store._site("default").backend)
+    shelf = Shelf(store._tenants.routed[None].logs.backend)
     shelf.incarnation = (await shelf.head())["incarnation"]
     return shelf

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ctxwire.asgi.problems import Unauthenticated, refuse
-from ctxwire.conversation.store import Store
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig
 from ctxwire.telemetry import prometheus
 
@@ -61,6 +61,6 @@ class Metrics:
         given = Headers(scope=scope).get("authorization", "")
         if self._key and not hmac.compare_digest(given.encode(), f"Bearer {self._key}".encode()):
             return await refuse(Unauthenticated('Send metrics_key as "Authorization: Bearer …".'), scope, receive, send)
-        readings = await self._store._backlogs.read() if self._store else {}
+        readings = await tenants_of(self._store).backlogs.read() if self._store else {}
         body = await asyncio.to_thread(prometheus.render, readings)
         return await Response(body, headers={"content-type": prometheus.CONTENT_TYPE})(scope, receive, send)

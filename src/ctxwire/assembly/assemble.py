@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from ctxwire.assembly.budget.allocation import Trimming
+from ctxwire.assembly.budget.whole_prompt import lay_out_whole
+from ctxwire.assembly.budget.window import RECENT_UNITS
 from ctxwire.assembly.job import Job
-from ctxwire.assembly.layout import Layout
-from ctxwire.assembly.trimming import Trimming
-from ctxwire.assembly.whole import lay_out_whole
-from ctxwire.assembly.window import RECENT_UNITS
+from ctxwire.assembly.layout.layout import Layout
 from ctxwire.errors import BudgetTooSmall
 
 

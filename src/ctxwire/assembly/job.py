@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ctxwire.assembly.fitting import Fitter
-from ctxwire.assembly.framing import document_block
-from ctxwire.assembly.plans import Plan
-from ctxwire.assembly.state import Moment
-from ctxwire.assembly.timeline import History
-from ctxwire.assembly.units import Item
+from ctxwire.assembly.budget.fitter import Fitter
+from ctxwire.assembly.layout.frames import document_block
+from ctxwire.assembly.policies.plans import Plan
+from ctxwire.assembly.timeline.state import Moment
+from ctxwire.assembly.timeline.timeline import History
+from ctxwire.assembly.timeline.units import Item
 from ctxwire.counting import REPLY_PRIMING, TokenCounter
 from ctxwire.model.entities import Extractor
 from ctxwire.model.header import Document

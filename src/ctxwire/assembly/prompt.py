@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from ctxwire.assembly.anthropic import to_anthropic
+from ctxwire.assembly.anthropic.messages import to_anthropic
 from ctxwire.errors import InvalidInput
 from ctxwire.model.values import check_count, to_json
 

@@ -88,7 +88,7 @@ def gateway(
     verbose: Annotated[bool, typer.Option("--verbose", help="Also log why each JWT is refused.")] = False,
 ) -> None:
     """Run the standalone gateway: a reverse proxy, and a server-side memory for any OpenAI client."""
-    from ctxwire.proxy import serving as proxy
+    from ctxwire.proxy import server as proxy
 
     if check:
         proxy.check(config)

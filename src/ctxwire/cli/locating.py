@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ctxwire.cli.terminal import progress
-from ctxwire.conversation.log import Log
+from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.store import Store
 from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.inspector.finding import Filter, log_of, matching

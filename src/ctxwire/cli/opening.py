@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from ctxwire.conversation.store import Store
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig
 from ctxwire.storage.opening import is_sqlite, open_database
 
@@ -57,7 +57,7 @@ def open_for_looking(url: str, archive: str | None) -> Store:
     if not isinstance(own := load_object("store", url), Store):
         raise InvalidConfig(f"{url} is no Store. Name one that Store.from_url() made, or give a URL.")
     # Its first read would start its archiver, whose sweeps delete conversations.
-    for tiers in own._tiers:
+    for tiers in tenants_of(own).tiers:
         tiers.archiver.chores.clear()
     return own
 

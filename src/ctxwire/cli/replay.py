@@ -9,10 +9,10 @@ from ctxwire.assembly.prompt import Prompt
 from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, candidates, locate
 from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
-from ctxwire.conversation import replaying
-from ctxwire.conversation.history import of_one_history
-from ctxwire.conversation.log import Log
-from ctxwire.conversation.store import Store
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.prompts import snapshots
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidInput
 from ctxwire.inspector import comparing
 from ctxwire.inspector.calls import Call, calls_on_record, fate_for
@@ -74,8 +74,8 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     calls = await calls_on_record(rows)
     fitting = [call for call in calls if _is_asked_for(call, asked)]
     if not fitting and asked.version and asked.budget and not asked.request:
-        policy = comparing.policy_named(log, asked.policy) if asked.policy else None
-        conversation = store._looking_at(log.address)
+        policy = comparing.policy_named(tenants_of(store).prompts, asked.policy) if asked.policy else None
+        conversation = store.conversation(**log.address._asdict(), renew=False)
         return Replayed(await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version), False)
     if not fitting:
         versions = ", ".join(str(version) for version in sorted({call.snapshot.version for call in calls}))
@@ -87,7 +87,7 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
             f"This is the last of {len(fitting)} such prompts. For another, pass --request with: {others}", err=True
         )
 
-    replayer = await Replayer.of(log, fitting[-1])
+    replayer = await Replayer.of(store, log, fitting[-1])
     prompt = await replayer.prompt()
     if fitting[-1].record["redacted"]:
         typer.echo("Personal data in its system prompt, query or documents was redacted for the record.", err=True)
@@ -110,7 +110,7 @@ async def _that_served(store: Store, wanted: Filter, request: str | None) -> Log
     with progress("Searching conversations", len(addresses)) as advance:
         for address in addresses:
             log = log_of(store, address)
-            if any(request in (one.request_id, one.id) for one in await replaying.snapshots(log)):
+            if any(request in (one.request_id, one.id) for one in await snapshots.snapshots(log)):
                 return log
             advance(1)
     raise NotOnRecord(

@@ -8,7 +8,7 @@ import typer
 
 from ctxwire.cli.observing import MetricsKey, MetricsListen, observed
 from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, until_signalled
-from ctxwire.conversation.result_queue import ResultQueue
+from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
 from ctxwire.propagation.keyring import Keyring

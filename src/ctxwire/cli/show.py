@@ -10,8 +10,8 @@ import typer
 from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, locate, options_for
 from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
-from ctxwire.conversation.history import of_one_history
-from ctxwire.conversation.listing import to_header
+from ctxwire.conversation.catalog.listing import to_header
+from ctxwire.conversation.log.reader import of_one_history
 from ctxwire.conversation.store import Store
 from ctxwire.inspector import finding
 from ctxwire.inspector.calls import Call, calls_on_record, with_calls

@@ -14,7 +14,7 @@ import typer
 from ctxwire.cli.observing import MetricsListen, observed
 from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, load_object, refuse_unused, until_signalled, with_store
 from ctxwire.cli.terminal import count_of, progress
-from ctxwire.conversation.store import Store
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.inspector.visible import visible
 from ctxwire.model.identity import DEFAULT_TENANT
@@ -42,7 +42,7 @@ def run_archiver(
     logging.basicConfig(format="%(asctime)s %(message)s")
 
     async def work(opened: Store) -> None:
-        [tiers] = opened._tiers
+        [tiers] = tenants_of(opened).tiers
         if once:
             with progress("Archiving", 2) as advance:
                 await tiers.adopt()

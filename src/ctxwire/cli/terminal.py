@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ctxwire.assembly.prompt import Snapshot
-from ctxwire.conversation.reporting import tally
+from ctxwire.conversation.prompts.reports import tally
 from ctxwire.inspector.visible import visible
 
 

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, TypeVar, cast
 
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.result_queue import ResultQueue
+from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
 from ctxwire.propagation.context import adopt_turns

@@ -7,39 +7,40 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any, cast
 
-from ctxwire.assembly.past import Policy
-from ctxwire.assembly.plans import Plan
+from ctxwire.assembly.policies.base import Policy
+from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
-from ctxwire.conversation import (
-    appending,
-    artifact_tool,
-    artifacts,
-    fields,
-    lifecycle,
-    replaying,
-    result_parts,
-    results,
-    shared_state,
-    summaries,
-    waiting,
+from ctxwire.conversation.catalog.erasure import erase
+from ctxwire.conversation.catalog.listing import to_header
+from ctxwire.conversation.log import fields, lifecycle
+from ctxwire.conversation.log.entries import Author, minted_at
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.log.reader import message_with_key, of_one_history, read_messages
+from ctxwire.conversation.messages import writer
+from ctxwire.conversation.messages.items import Items
+from ctxwire.conversation.messages.reply import Reply, replying
+from ctxwire.conversation.messages.turns import (
+    Lease,
+    RemoteTurn,
+    ask_for_remote_turn,
+    claim_parked_turn,
+    take_remote_turn,
+    turn_for_block,
+    turn_for_request,
 )
-from ctxwire.conversation.appending import Appended
-from ctxwire.conversation.entries import Author, minted_at
-from ctxwire.conversation.history import of_one_history, read_messages
-from ctxwire.conversation.listing import to_header
-from ctxwire.conversation.log import Log
-from ctxwire.conversation.prompting import build_prompt
-from ctxwire.conversation.reply import Reply, replying
-from ctxwire.conversation.request import Request
-from ctxwire.conversation.site import Site
-from ctxwire.conversation.turns import Lease, claim_parked_turn, turn_for_block, turn_for_request
+from ctxwire.conversation.messages.writer import Appended
+from ctxwire.conversation.prompts import shared_state, snapshots, summaries
+from ctxwire.conversation.prompts.builder import build_prompt
+from ctxwire.conversation.prompts.request import Request
+from ctxwire.conversation.tenants import Tenant
+from ctxwire.conversation.tools import artifact_tool, artifacts, pending, result_parts, results
 from ctxwire.counting import Encoding
-from ctxwire.errors import ConversationNotFound, InvalidInput
+from ctxwire.errors import ConversationNotFound, InvalidInput, TurnLost
 from ctxwire.model.entities import Entity
 from ctxwire.model.fields import PREFERENCE, PROFILE, SETTINGS, STATE
 from ctxwire.model.header import Document, Header, Retention, Settings, documents_by_id, to_settings
 from ctxwire.model.identity import Address, Identity
-from ctxwire.model.messages import ChatMessage, Message, MessageLike, ResultStatus
+from ctxwire.model.messages import ChatMessage, Message, MessageLike, ResultStatus, as_dict
 from ctxwire.model.summary import Summary
 from ctxwire.model.tools import ToolCall, pair_calls
 from ctxwire.model.values import check_count, check_name
@@ -55,9 +56,10 @@ def address_of(token: ContextToken) -> Address:
 class Conversation:
     """Made by `current_conversation()` or `store.conversation()`. It holds no data, so it is never stale."""
 
-    def __init__(self, site: Site, address: Address, *, actor_id: str | None, renew: bool) -> None:
-        self._log = Log(site, address, renew, self._author)
-        self._site = site
+    def __init__(self, tenant: Tenant, address: Address, *, actor_id: str | None, renew: bool) -> None:
+        self._log = Log(tenant.logs, address, renew, self._author)
+        self._prompts = tenant.prompts
+        self._profiles = tenant.profiles
         self._actor_id = actor_id
         self._origin = self._own_context()
         # Kept, since the handle can outlive the request that it was made in.
@@ -86,7 +88,7 @@ class Conversation:
         `metadata` goes on each message and is never sent to the model. `at` dates an import.
         `rewind_to` first hides the messages after that version, to edit or regenerate.
         """
-        return await appending.append(self._log, messages, key, expect_version, metadata, at, rewind_to)
+        return await writer.append(self._log, messages, key, expect_version, metadata, at, rewind_to)
 
     async def messages(
         self, *, last: int | None = None, first: int | None = None, after: int = 0, before: int | None = None
@@ -101,23 +103,53 @@ class Conversation:
         _, messages = await read_messages(self._log, after=after, before=before, count=count, newest=last is not None)
         return messages
 
+    async def read(self, *, last: int | None = None) -> tuple[Header | None, list[Message]]:
+        """Returns the header and the messages as of one version, for the cost of one call to the store.
+
+        `last` limits the messages to the newest few. The header is None until the first write.
+        """
+        if last is not None:
+            check_count("last", last)
+        page, messages = await read_messages(self._log, count=last, newest=True, fields=None)
+        return (to_header(self._log.address, page) if page else None), messages
+
+    async def message_for(self, key: str) -> Message | None:
+        """Returns the last message that was written with this idempotency key, also if a rewind hides it.
+
+        It is None if the key is unused. The cost does not grow with the history.
+        """
+        check_name("key", key)
+        return await message_with_key(self._log, key)
+
+    async def redact(self, *messages: MessageLike) -> list[ChatMessage]:
+        """Returns the messages as `append` would store them, so that they can be compared with stored ones."""
+        return await self._log.scrubber.messages([as_dict("A message", message) for message in messages])
+
+    def items(self, framework: str) -> Items:
+        """Returns the conversation as an agent framework keeps it: each message with the framework's own item.
+
+        `framework` is the name under which a message's metadata holds the item. This makes no call to the store.
+        """
+        check_name("framework", framework)
+        return Items(self._log, framework)
+
     def reply(
         self, *, key: str | None = None, metadata: Mapping[str, Any] | None = None
     ) -> AbstractAsyncContextManager[Reply]:
         """Stores a streamed answer as one message, with metadata["incomplete"] if it breaks off."""
         if key is not None:
             check_name("key", key)
-        given = appending.check_metadata(metadata) or {}
+        given = writer.check_metadata(metadata) or {}
         # A middleware such as GZip holds back the response's start, which would have resumed it.
         resume_turn = claim_parked_turn(self._log.name)
         # Fixed now: a stream that breaks off may be stored from another task, where the turn is not current.
         author = self._author()
-        log = Log(self._site, self._log.address, self._log.renew, lambda: author)
+        log = self._log.written_by(author)
 
         async def store(message: ChatMessage, learned: dict[str, Any]) -> Appended:
             # Half an answer leaves the key free for the retry.
             usable_key = None if learned.get("incomplete") else key
-            return await appending.append(log, [message], usable_key, metadata={**given, **learned})
+            return await writer.append(log, [message], usable_key, metadata={**given, **learned})
 
         return replying(store, resume_turn)
 
@@ -146,11 +178,11 @@ class Conversation:
             check_count("version", version)
         asked = {"budget": budget, "query": query, "system": system, "profile": bool(profile), "policy": policy}
         request = Request.of(tools, documents, model=model, encoding=encoding, **asked)
-        return await build_prompt(self._log, request, version)
+        return await build_prompt(self._log, self._prompts, request, version)
 
     async def snapshots(self) -> list[Snapshot]:
         """Of the prompts that are on record, oldest first."""
-        return await replaying.snapshots(self._log)
+        return await snapshots.snapshots(self._log)
 
     async def replay(
         self,
@@ -164,15 +196,15 @@ class Conversation:
 
         With `policy` or `budget`, its version is assembled again from the same arguments.
         """
-        return await replaying.replay(self._log, which, policy, budget, encoding)
+        return await snapshots.replay(self._log, self._prompts, which, policy, budget, encoding)
 
     async def summary(self) -> Summary | None:
         """The newest. `assemble` has them made as they are needed."""
-        return await summaries.newest_summary(self._log)
+        return await summaries.newest_summary(self._log, self._prompts)
 
     async def summarise(self) -> Summary | None:
         """Brings the summary up to the last few messages now, and returns it."""
-        return await summaries.summarise_now(self._log)
+        return await summaries.summarise_now(self._log, self._prompts)
 
     async def mark(self, message: Message | int, *, pinned: bool | None = None, feedback: float | None = None) -> None:
         """Of a message or its version. A pinned one is recalled first. Feedback above 0 is good, and -1 is bad."""
@@ -192,6 +224,24 @@ class Conversation:
     async def hold_turn(self, *, wait: float = 0, take_over: bool = False) -> None:
         """Like `turn()`, but with no block: it is held until the response ends."""
         await turn_for_request(Lease(self._log), self._holder(), wait, take_over)
+
+    async def take_turn(self, *, wait: float = 0, take_over: bool = False) -> RemoteTurn:
+        """Takes the turn for a caller in another process, who must renew it and release it.
+
+        That caller sends its id as X-AI-Context-Turn. `wait`, `take_over` and the errors are those of `turn()`.
+        """
+        return await take_remote_turn(self._log, self._holder(), wait, take_over)
+
+    async def renew_turn(self) -> RemoteTurn:
+        """Extends the turn that this request carries. Raises TurnLost if it has none, or that one is over."""
+        turn = await ask_for_remote_turn(self._log, self._holder(), "renew")
+        if turn is None:
+            raise TurnLost("The request carries no turn, or one that ran out or was taken over.")
+        return turn
+
+    async def release_turn(self) -> None:
+        """Ends the turn that this request carries, if that is still the current one."""
+        await ask_for_remote_turn(self._log, self._holder(), "release")
 
     # Tools
 
@@ -214,7 +264,7 @@ class Conversation:
         Of a `transient` one, only a compressed text of `transient_budget` tokens is stored.
         """
         details = result_parts.check_details(call, status, duration, content_type, transient, metadata)
-        return await results.add_tool_result(self._log, result, details, transient_budget, key)
+        return await results.add_tool_result(self._log, self._prompts.shrinking, result, details, transient_budget, key)
 
     async def tool_calls(self) -> list[ToolCall]:
         """All calls in order, each with its result if it has one."""
@@ -222,7 +272,7 @@ class Conversation:
 
     async def wait_for_results(self, *calls: ToolCall | str, timeout: float) -> list[ToolCall]:
         """These calls, or else the newest turn's, once each has a result. After `timeout` seconds, as they are."""
-        return await waiting.wait_for_results(self._log, calls, timeout)
+        return await pending.wait_for_results(self._log, calls, timeout)
 
     async def artifact(self, artifact_id: str) -> str | bytes | None:
         """A result's original, as bytes if it is binary. None if it is unknown, ConversationNotFound if it expired."""
@@ -230,11 +280,11 @@ class Conversation:
 
     async def search_artifact(self, artifact_id: str, query: str, *, budget: int = 1000) -> str | None:
         """What the original has on the query, within `budget` tokens. Unknown and expired are as for `artifact`."""
-        return await artifacts.search(self._log, artifact_id, query, budget)
+        return await artifacts.search(self._log, self._prompts.shrinking.advisers, artifact_id, query, budget)
 
     async def run_artifact_tool(self, arguments: str | Mapping[str, Any] | None, *, budget: int = 1000) -> str:
         """Runs a model's call of ARTIFACT_TOOL. Its mistakes are answered in words, so that it can try again."""
-        return await artifact_tool.answer(self._log, arguments, budget)
+        return await artifact_tool.answer(self._log, self._prompts.shrinking.advisers, arguments, budget)
 
     # Header
 
@@ -278,7 +328,7 @@ class Conversation:
 
     async def entities(self) -> list[Entity]:
         """Those that were added and have not ended, then those that the extractor found. The latest first."""
-        return await shared_state.read_entities(self._log)
+        return await shared_state.read_entities(self._log, self._prompts)
 
     async def set_preference(self, name: str, value: object) -> None:
         """Sets one of the user's preferences for this conversation, or deletes it with None."""
@@ -288,12 +338,12 @@ class Conversation:
         """The owner's profile, from the cache or the store's loader. Copies it into the header."""
         # Read first, so that a profile loaded before an erasure is not stored after it.
         before = await self._log.head()
-        profile = await self._site.profiles.get(self._user())
+        profile = await self._profiles.get(self._user())
         try:
             copied = await fields.update_field(self._log, PROFILE, lambda _: profile, since=before)
         except ConversationNotFound:
             # It was erased, and this call has put the profile back in the cache.
-            await self._site.profiles.invalidate(self._user())
+            await self._profiles.invalidate(self._user())
             raise
         return cast("dict[str, Any] | None", copied)
 
@@ -327,7 +377,7 @@ class Conversation:
 
         From then on, a write under a context token that was minted before this call raises ConversationNotFound.
         """
-        return await lifecycle.erase(self._site, self._user(), self._log.address) > 0
+        return await erase(self._log.store, self._profiles, self._user(), self._log.address) > 0
 
     def _user(self) -> Identity:
         return Identity(self._log.address.user_id, self._log.address.tenant_id)
@@ -355,7 +405,7 @@ class Conversation:
         request_id, turn_id = token.request_id if token else None, turn.id if turn else None
         return Author(
             self._actor_id,
-            self._site.service,
+            self._log.store.service,
             request_id,
             turn_id,
             minted_at(self._owners_credential() or self._first_credential),

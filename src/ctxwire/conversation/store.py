@@ -5,43 +5,44 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from ctxwire.assembly.extraction import RuleExtractor
-from ctxwire.assembly.importance import check_weights
-from ctxwire.assembly.past import Policy
-from ctxwire.assembly.plans import Plan, Plans
-from ctxwire.conversation import lifecycle
-from ctxwire.conversation.advisers import Advisers
-from ctxwire.conversation.background import Background
-from ctxwire.conversation.backlogs import REPORT_EVERY, Backlogs
-from ctxwire.conversation.cache import Cache
+from ctxwire.assembly.budget.result_weights import check_weights
+from ctxwire.assembly.policies.base import Policy
+from ctxwire.assembly.policies.plans import Plan, Plans
+from ctxwire.assembly.timeline.extractor import RuleExtractor
+from ctxwire.conversation.catalog.erasure import erase
+from ctxwire.conversation.catalog.exports import export_line
+from ctxwire.conversation.catalog.listing import list_conversations
 from ctxwire.conversation.conversation import Conversation, address_of
-from ctxwire.conversation.exporting import export_line
-from ctxwire.conversation.listing import list_conversations
-from ctxwire.conversation.profiles import ProfileLoader, Profiles
-from ctxwire.conversation.scrubbing import Scrubber
-from ctxwire.conversation.site import Site
-from ctxwire.conversation.traced import store_span
+from ctxwire.conversation.log import lifecycle
+from ctxwire.conversation.log.cache import Cache
+from ctxwire.conversation.log.entries import Author
+from ctxwire.conversation.log.log import Log, LogStore
+from ctxwire.conversation.prompts.settings import PromptSettings
+from ctxwire.conversation.runtime.background import Background
+from ctxwire.conversation.runtime.backlogs import REPORT_EVERY, Backlogs
+from ctxwire.conversation.runtime.profiles import ProfileLoader, Profiles
+from ctxwire.conversation.runtime.scrubber import Scrubber
+from ctxwire.conversation.runtime.tracing import store_span
+from ctxwire.conversation.shrink.advisers import Advisers
+from ctxwire.conversation.shrink.settings import ShrinkSettings
+from ctxwire.conversation.tenants import Tenant, Tenants, Urls, urls_by_tenant
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import ConversationDamaged, CtxwireError, InvalidConfig, InvalidInput, NoContext
 from ctxwire.model.compressors import Compressor, check_compressors
 from ctxwire.model.entities import Extractor
 from ctxwire.model.header import Listing, Retention
-from ctxwire.model.identity import DEFAULT_TENANT, Address, Identity, check_conversation_id
+from ctxwire.model.identity import DEFAULT_TENANT, Address, Identity, checked_address
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.values import check_count, check_name, check_number
 from ctxwire.propagation.context import current_context
-from ctxwire.propagation.token import ContextToken
 from ctxwire.redaction.redactor import Redactor
-from ctxwire.storage.backend import Backend, Clock, Found, Scope, Timing
+from ctxwire.storage.backend import Clock, Scope, Timing
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.opening import identity_of, open_backend, open_tiers
 from ctxwire.telemetry import metrics
 from ctxwire.telemetry.logs import with_traceback
-
-if TYPE_CHECKING:
-    from ctxwire.storage.tiers.backend import TieredBackend
 
 RetentionRule = Callable[[Conversation], Awaitable[Retention]]
 
@@ -66,22 +67,13 @@ _ANY: Any = _Any()
 class Store:
     """Made by `Store.from_url`. It connects at first use, from whichever event loop calls it."""
 
-    def __init__(
-        self,
-        sites: Mapping[str | None, Site],
-        tiers: Iterable["TieredBackend"],
-        retention: Retention | RetentionRule | None,
-        timing: Timing,
-        backlogs: Backlogs,
-    ) -> None:
-        self._sites = sites
-        self._tiers = list(tiers)
+    def __init__(self, tenants: Tenants, retention: Retention | RetentionRule | None, timeout: float) -> None:
+        self._tenants = tenants
         self._retention = retention
-        self._timing = timing
-        self._backlogs = backlogs
-        for backend in self._tiers:
+        self._timeout = timeout
+        for backend in tenants.tiers:
             backend.rule = None if retention is None else self._days_for
-            backend.archiver.every(REPORT_EVERY, backlogs.report)
+            backend.archiver.every(REPORT_EVERY, tenants.backlogs.report)
 
     @classmethod
     def from_url(
@@ -142,7 +134,7 @@ class Store:
         if not isinstance(redactor, Redactor | None):
             raise InvalidConfig("redactor must be a Redactor, such as Redactor().")
         days = None if retention is None or callable(retention) else lifecycle.to_days(retention, InvalidConfig)
-        places = _places(url, archive, tenants or {})
+        places = urls_by_tenant(Urls(url, archive), tenants or {})
         if write_through and any(behind is None for _, behind in places.values()):
             raise InvalidConfig("write_through=True needs an archive, also for each of `tenants`.")
         if callable(retention) and all(behind is None for _, behind in places.values()):
@@ -156,8 +148,15 @@ class Store:
             clock=clock,
         )
         advisers = Advisers(field_ranker, summariser, embedder, model_timeout, timing.now)
-        own_compressors, weights = check_compressors(compressors or {}), check_weights(tool_weights or {})
-        plans, background = Plans(policies), Background()
+        prompts = PromptSettings(
+            shrinking=ShrinkSettings(check_compressors(compressors or {}), advisers),
+            tool_weights=check_weights(tool_weights or {}),
+            plans=Plans(policies),
+            extractor=extractor or RuleExtractor(),
+            snapshots=snapshots,
+            strict_suspension=strict_suspension,
+            background=Background(),
+        )
         tiers = {
             tenant: open_tiers(
                 front, behind, timing, replicas, write_through=write_through is not False, archiver=archiver
@@ -165,37 +164,24 @@ class Store:
             for tenant, (front, behind) in places.items()
             if behind is not None
         }
-        cache, scrubber = Cache(cache_size), Scrubber(redactor)
-
-        def site(backend: Backend) -> Site:
-            return Site(
-                backend=backend,
-                cache=cache,
-                profiles=Profiles(backend, profile_loader, int(profile_ttl * 1000), scrubber),
-                scrubber=scrubber,
-                compressors=own_compressors,
-                tool_weights=weights,
-                advisers=advisers,
-                plans=plans,
-                extractor=extractor or RuleExtractor(),
-                snapshots=snapshots,
-                background=background,
-                now=timing.now,
-                lease=lease,
-                service=service or os.environ.get("OTEL_SERVICE_NAME"),
-                strict_suspension=strict_suspension,
+        cache = Cache(cache_size)
+        scrubber = Scrubber(redactor)
+        service = service or os.environ.get("OTEL_SERVICE_NAME")
+        routed = {}
+        for tenant, urls in places.items():
+            backend = tiers.get(tenant) or open_backend(urls.store, timing, replicas)
+            logs = LogStore(
+                backend=backend, cache=cache, scrubber=scrubber, now=timing.now, service=service, lease=lease
             )
-
-        sites = {
-            tenant: site(tiers.get(tenant) or open_backend(front, timing, replicas))
-            for tenant, (front, _) in places.items()
-        }
+            routed[tenant] = Tenant(logs, prompts, Profiles(backend, profile_loader, int(profile_ttl * 1000), scrubber))
         # Every append counts tokens. The vocabulary is slow to load, so start-up pays and not a request.
         TokenCounter().text("")
         # Tenants may share a Redis, whose backlog must count once.
-        apart = {identity_of(front): tenant for tenant, (front, _) in places.items()}.values()
-        backlogs = Backlogs([sites[one] for one in apart], [tiers[one] for one in apart if one in tiers])
-        return cls(sites, tiers.values(), retention, timing, backlogs)
+        apart = {identity_of(urls.store): tenant for tenant, urls in places.items()}.values()
+        backends = [routed[tenant].logs.backend for tenant in apart]
+        archived = [tiers[tenant] for tenant in apart if tenant in tiers]
+        backlogs = Backlogs(backends, archived, timing.now, prompts.background)
+        return cls(Tenants(routed, list(tiers.values()), backlogs), retention, timeout)
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
@@ -216,10 +202,10 @@ class Store:
         renew: bool = True,
     ) -> Conversation:
         """A handle, with no I/O. With `renew=False` its reads neither keep it in Redis nor bring it back there."""
-        check_conversation_id(conversation_id)
-        owner = Identity(user_id, tenant_id, app_id, scenario_id, actor_id=actor_id)
-        address = Address(owner.tenant_id, owner.user_id, owner.app_id, owner.scenario_id, conversation_id)
-        return Conversation(self._site(tenant_id), address, actor_id=actor_id, renew=bool(renew))
+        address = checked_address(tenant_id, user_id, app_id, scenario_id, conversation_id)
+        if actor_id is not None:
+            check_name("actor_id", actor_id)
+        return Conversation(self._tenants.named(tenant_id), address, actor_id=actor_id, renew=bool(renew))
 
     async def conversations(
         self,
@@ -235,9 +221,9 @@ class Store:
         Leave `user_id` out for the whole tenant. None raises InvalidInput, since it is what a missing login computes.
         """
         scope = _scope(tenant_id, user_id)
-        backend = self._site(tenant_id).backend
+        backend = self._tenants.named(tenant_id).logs.backend
         with store_span("list"):
-            return await list_conversations(backend, scope, changed_since, limit, cursor, self._timing.now())
+            return await list_conversations(backend, scope, changed_since, limit, cursor, self._tenants.now())
 
     async def export_lines(
         self, *, user_id: str = _ANY, tenant_id: str = _ANY, conversation_id: str = _ANY
@@ -250,12 +236,12 @@ class Store:
         wanted_id = _given("conversation_id", conversation_id)
         damaged = []
         # Oldest first, so that they list in the same order after an import.
-        for _, stored in sorted([(found.place, found.address) async for found in self._scan(scope)]):
+        for _, stored in sorted([(found.place, found.address) async for found in self._tenants.scan(scope)]):
             address = parse_address(stored)
             if wanted_id not in (None, address.conversation_id):
                 continue
             try:
-                if line := await export_line(self._looking_at(address)._log):
+                if line := await export_line(self._tenants.log_to_look_at(address)):
                     yield line
             except ConversationDamaged:
                 damaged.append(address.conversation_id)
@@ -267,7 +253,7 @@ class Store:
     async def import_lines(self, lines: Iterable[str | bytes]) -> int:
         """Adds what the store lacks of an export, such as an open file. Returns how many conversations that was."""
         # Imported here, since its models take a while to build.
-        from ctxwire.conversation.importing import import_line, parse_line
+        from ctxwire.conversation.catalog.imports import import_line, parse_line
 
         if isinstance(lines, str | bytes | os.PathLike):
             raise InvalidInput("import_lines() takes lines, such as an open file, and not a path or one text.")
@@ -276,8 +262,9 @@ class Store:
             try:
                 if text.strip():
                     line = parse_line(text)
-                    conversation = self.conversation(**line.model_dump(include=set(Address._fields)))
-                    imported += await import_line(conversation._log, line)
+                    address = checked_address(**line.model_dump(include=set(Address._fields)))
+                    log = Log(self._tenants.named(address.tenant_id).logs, address, True, Author)
+                    imported += await import_line(log, line)
             except CtxwireError as error:
                 raise type(error)(f"Line {number}: {error} The lines before it are imported.") from error
         return imported
@@ -285,17 +272,18 @@ class Store:
     async def erase_user(self, *, user_id: str, tenant_id: str = DEFAULT_TENANT) -> int:
         """Removes all of a user's conversations and their cached profile from every tier. Returns how many."""
         owner = Identity(user_id, tenant_id)
-        return await lifecycle.erase(self._site(tenant_id), owner, None)
+        tenant = self._tenants.named(tenant_id)
+        return await erase(tenant.logs, tenant.profiles, owner, None)
 
     async def invalidate_profile(self, *, user_id: str, tenant_id: str = DEFAULT_TENANT) -> None:
         """Makes the next `load_profile()`, in any process, call the loader."""
         owner = Identity(user_id, tenant_id)
-        await self._site(tenant_id).profiles.invalidate(owner)
+        await self._tenants.named(tenant_id).profiles.invalidate(owner)
 
     async def flush(self) -> None:
         """Returns once the archive has all that any process had written before, and this one's summaries are made."""
-        await self._sites[None].background.finish(None)
-        for backend in self._tiers:
+        await self._tenants.prompts.background.finish(None)
+        for backend in self._tenants.tiers:
             await backend.archiver.flush()
 
     async def sweep(self, *, review: bool = False) -> int:
@@ -303,12 +291,12 @@ class Store:
 
         `review` asks the rule again about those that it has judged before, for when it has become stricter.
         """
-        return sum([await backend.sweep(review=review) for backend in self._tiers])
+        return sum([await backend.sweep(review=review) for backend in self._tenants.tiers])
 
     async def close(self) -> None:
         """Archives this store's writes, and closes its connections. Using it again opens new ones."""
-        await self._sites[None].background.finish(self._timing.timeout)
-        await asyncio.gather(*(site.backend.close() for site in self._sites.values()))
+        await self._tenants.prompts.background.finish(self._timeout)
+        await asyncio.gather(*(tenant.logs.backend.close() for tenant in self._tenants.routed.values()))
 
     async def __aenter__(self) -> Self:
         return self
@@ -316,28 +304,9 @@ class Store:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _site(self, tenant_id: str) -> Site:
-        return self._sites.get(tenant_id) or self._sites[None]
-
-    def _sites_in(self, scope: Scope) -> list[Site]:
-        return list(self._sites.values()) if scope.tenant_id is None else [self._site(scope.tenant_id)]
-
-    async def _scan(self, scope: Scope) -> AsyncIterator[Found]:
-        for site in self._sites_in(scope):
-            async for found in site.backend.scan(scope):
-                # A server also answers for tenants that share it, or that have been routed away from it.
-                if self._site(parse_address(found.address).tenant_id) is site:
-                    yield found
-
-    def _named_by(self, token: ContextToken) -> Conversation:
-        # A token's claims have been checked already.
-        return Conversation(self._site(token.tenant_id), address_of(token), actor_id=token.actor_id, renew=True)
-
-    def _looking_at(self, address: Address) -> Conversation:
-        return self.conversation(**address._asdict(), renew=False)
-
     async def _days_for(self, address: str) -> int | None:
-        rule, conversation = self._retention, self._looking_at(parse_address(address))
+        rule = self._retention
+        conversation = self.conversation(**parse_address(address)._asdict(), renew=False)
         try:
             return lifecycle.to_days(await rule(conversation) if callable(rule) else rule)
         except Exception as error:
@@ -358,28 +327,14 @@ def current_conversation() -> Conversation:
         )
     if not isinstance(context.store, Store):
         raise InvalidConfig("current_conversation() needs a Store. Pass store= to the middleware or to use_token().")
-    return context.store._named_by(token)
+    # A token's claims have been checked already.
+    tenant = tenants_of(context.store).named(token.tenant_id)
+    return Conversation(tenant, address_of(token), actor_id=token.actor_id, renew=True)
 
 
-def _places(
-    url: str, archive: str | None, tenants: Mapping[str, Mapping[str, str]]
-) -> dict[str | None, tuple[str, str | None]]:
-    """The two URLs of each routed tenant, and under None those of all others."""
-    places: dict[str | None, tuple[str, str | None]] = {None: (url, archive)}
-    for tenant, place in tenants.items():
-        if not isinstance(tenant, str) or not isinstance(place, Mapping) or set(place) - {"archive"} != {"url"}:
-            raise InvalidConfig('tenants must be like {"acme": {"url": "redis://…", "archive": "postgresql://…"}}.')
-        places[tenant] = place["url"], place.get("archive")
-    pairs = {(identity_of(front), behind and identity_of(behind)) for front, behind in places.values()}
-    # An archiver takes all that it finds in its Redis, whoever the tenant is.
-    if len(pairs) > len({front for front, _ in pairs}):
-        raise InvalidConfig("Tenants that share a Redis must share its archive. Another database number is enough.")
-    # A sweep asks only its own Redis whether a conversation is still in use.
-    if len(archives := [behind for _, behind in pairs if behind]) > len(set(archives)):
-        raise InvalidConfig(
-            "Tenants that share an archive must share its Redis. Give each Redis a database of its own."
-        )
-    return places
+def tenants_of(store: Store) -> Tenants:
+    """Opens a store for ctxwire's own programs. No application needs this."""
+    return store._tenants
 
 
 def _scope(tenant_id: str, user_id: str) -> Scope:

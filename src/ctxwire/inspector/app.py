@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from ctxwire.conversation.history import of_one_history
+from ctxwire.conversation.log.reader import of_one_history
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
 from ctxwire.inspector import pages

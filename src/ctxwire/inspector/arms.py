@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ctxwire.assembly.prompt import Snapshot
-from ctxwire.conversation.reporting import OUTCOMES, tally
+from ctxwire.conversation.prompts.reports import OUTCOMES, tally
 
 
 class Arm(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ctxwire.assembly.prompt import Decision, Reason, Snapshot
-from ctxwire.conversation import recording, replaying
-from ctxwire.conversation.log import Log
-from ctxwire.conversation.recording import Record
-from ctxwire.conversation.reporting import OUTCOME_OF
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.prompts import prompt_records, snapshots
+from ctxwire.conversation.prompts.prompt_records import Record
+from ctxwire.conversation.prompts.reports import OUTCOME_OF
 from ctxwire.inspector.rows import Row, Rows
 
 # Of a long run of messages with one reason, so many entries are shown at each end.
@@ -66,14 +66,14 @@ class Call:
     async def shortened(self, log: Log, version: int) -> Shortened | None:
         """A message as the model got it, if that was not whole."""
         for at, tokens, text in self.record["shortened"]:
-            if at == version and (texts := await replaying.texts_of(log, self.record)) is not None:
-                return Shortened(tokens, recording.resolved(text, texts))
+            if at == version and (texts := await snapshots.texts_of(log, self.record)) is not None:
+                return Shortened(tokens, prompt_records.resolved(text, texts))
         return None
 
 
 async def calls_on_record(rows: Rows) -> list[Call]:
     """Oldest first. Those of a history that was rolled back are left out: their versions mean other entries."""
-    calls = [Call(recording.snapshot_in(record), record) for record in await replaying.records(rows.log)]
+    calls = [Call(prompt_records.snapshot_in(record), record) for record in await snapshots.records(rows.log)]
     tips = {version: row.id for version, row in (await rows.at(call.snapshot.version for call in calls)).items()}
     return [call for call in calls if tips.get(call.snapshot.version) == call.record["tip"]]
 

@@ -5,13 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from ctxwire.assembly.past import Policy
-from ctxwire.assembly.plans import Plan
-from ctxwire.assembly.policies import KeepRatio, WeightedScore, Window
+from ctxwire.assembly.policies.base import Policy
+from ctxwire.assembly.policies.plans import Plan
+from ctxwire.assembly.policies.recall import Recall
+from ctxwire.assembly.policies.simple import KeepRatio, WeightedScore, Window
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
-from ctxwire.assembly.recall import Recall
-from ctxwire.conversation import recording, replaying
-from ctxwire.conversation.log import Log
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.prompts import prompt_records, snapshots
+from ctxwire.conversation.prompts.settings import PromptSettings
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector.calls import Call, Fate, fate_of
 from ctxwire.inspector.rows import Row, Rows
@@ -29,18 +31,18 @@ class Difference(NamedTuple):
     fates: list[Fate]
 
 
-def policy_names(log: Log) -> list[str]:
-    return list(dict.fromkeys([*log.site.plans, *BUILT_IN]))
+def policy_names(settings: PromptSettings) -> list[str]:
+    return list(dict.fromkeys([*settings.plans, *BUILT_IN]))
 
 
-def policy_named(log: Log, name: str) -> str | Policy | Plan:
-    if name in log.site.plans:
+def policy_named(settings: PromptSettings, name: str) -> str | Policy | Plan:
+    if name in settings.plans:
         return name
     for known, policy in BUILT_IN.items():
         if known.lower() == name.lower().replace("-", ""):
             return policy
     raise InvalidInput(
-        f"There is no policy {name!r} here. Choose one of {', '.join(policy_names(log))}, "
+        f"There is no policy {name!r} here. Choose one of {', '.join(policy_names(settings))}, "
         "or name the Store that has it, with --store module:name."
     )
 
@@ -50,19 +52,20 @@ class Replayer:
     """A call with the texts that its record names, which are read once for any number of prompts."""
 
     log: Log
+    settings: PromptSettings
     call: Call
     texts: dict[str, Any]
 
     @classmethod
-    async def of(cls, log: Log, call: Call) -> Self:
-        if (texts := await replaying.texts_of(log, call.record)) is None:
+    async def of(cls, store: Store, log: Log, call: Call) -> Self:
+        if (texts := await snapshots.texts_of(log, call.record)) is None:
             raise NotOnRecord("Newer prompts have just pushed this one off the record. Choose a later one.")
-        return cls(log, call, texts)
+        return cls(log, tenants_of(store).prompts, call, texts)
 
     @property
     def query(self) -> str | None:
         """What steered recall, if that was not the newest user message."""
-        query: str | None = recording.resolved(self.call.record["request"]["query"], self.texts)
+        query: str | None = prompt_records.resolved(self.call.record["request"]["query"], self.texts)
         return query
 
     async def prompt(self, policy: str | None = None, budget: int | None = None) -> Prompt:
@@ -70,10 +73,10 @@ class Replayer:
         log, record, own = self.log, self.call.record, self.call.snapshot.policy
         was = record["request"]["budget"]
         changed = Budget(budget, was[1]) if budget is not None and isinstance(was, list) else budget
-        if policy is None and budget is not None and own not in policy_names(log):
+        if policy is None and budget is not None and own not in policy_names(self.settings):
             raise InvalidInput(f"The prompt's policy, {own}, is its store's own. Name that with --store module:name.")
-        chosen = None if policy is None and budget is None else policy_named(log, policy or own)
-        return await replaying.replay_record(log, record, self.texts, chosen, changed)
+        chosen = None if policy is None and budget is None else policy_named(self.settings, policy or own)
+        return await snapshots.replay_record(log, self.settings, record, self.texts, chosen, changed)
 
     async def doubt(self, again: Prompt | None) -> str | None:
         """A record has only its policy's name. If that gives another prompt here, a comparison would blame the budget.

@@ -4,11 +4,11 @@ import heapq
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from ctxwire.conversation.listing import check_cursor, cursor_after, to_overview
-from ctxwire.conversation.log import Log
-from ctxwire.conversation.store import Store
+from ctxwire.conversation.catalog.listing import check_cursor, cursor_after, to_overview
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.model.header import Listing, Overview
-from ctxwire.model.identity import Address
+from ctxwire.model.identity import Address, checked_address
 from ctxwire.storage.backend import Found, Scope
 from ctxwire.storage.naming import parse_address
 
@@ -33,25 +33,25 @@ def address_of(overview: Overview) -> Address:
 
 def log_of(store: Store, address: Address) -> Log:
     """Its reads neither keep the conversation alive nor bring it back into Redis."""
-    return store._looking_at(address)._log
+    return tenants_of(store).log_to_look_at(checked_address(*address))
 
 
 async def newest(store: Store, wanted: Filter, limit: int, cursor: str | None = None) -> Listing:
     """A page of those that match, the last changed first."""
     before, scope = check_cursor(cursor), Scope(wanted.tenant_id, wanted.user_id)
     if wanted == Filter(*scope) and (scope.tenant_id or not scope.user_id):
-        sites = store._sites_in(scope)
-        found = [one for site in sites for one in await site.backend.newest(scope, 0, before, limit + 1)]
+        tenants = tenants_of(store).within(scope)
+        found = [one for tenant in tenants for one in await tenant.logs.backend.newest(scope, 0, before, limit + 1)]
     else:
         # No index has these, so all of the scope is read.
         found = [one async for one in matching(store, wanted) if before is None or one.place < before]
     # Routed tenants can share a server, which then answers for each of them.
     found = heapq.nlargest(limit + 1, {one.name: one for one in found}.values(), key=lambda one: one.place)
-    now = store._timing.now()
+    now = tenants_of(store).now()
     return Listing([to_overview(one, now) for one in found[:limit]], cursor_after(found, limit))
 
 
 async def matching(store: Store, wanted: Filter) -> AsyncIterator[Found]:
-    async for found in store._scan(Scope(wanted.tenant_id, wanted.user_id)):
+    async for found in tenants_of(store).scan(Scope(wanted.tenant_id, wanted.user_id)):
         if wanted.admits(parse_address(found.address)):
             yield found

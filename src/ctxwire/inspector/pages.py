@@ -7,8 +7,9 @@ from typing import Self
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ctxwire.conversation import replaying
-from ctxwire.conversation.listing import to_header
+from ctxwire.conversation.catalog.listing import to_header
+from ctxwire.conversation.prompts import snapshots
+from ctxwire.conversation.store import tenants_of
 from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector import charts, comparing, finding
 from ctxwire.inspector.arms import arms_of
@@ -85,7 +86,7 @@ async def timeline(request: Request) -> Response:
 async def call(request: Request) -> Response:
     opened = await Opened.of(request)
     chosen, rows = opened.call(), opened.rows
-    runs, replayer = await runs_of(chosen.snapshot, rows), await Replayer.of(rows.log, chosen)
+    runs, replayer = await runs_of(chosen.snapshot, rows), await Replayer.of(request.app.state.store, rows.log, chosen)
     values = {
         "call": chosen,
         "runs": runs,
@@ -102,10 +103,14 @@ async def call(request: Request) -> Response:
 async def compare(request: Request) -> Response:
     opened, budget = await Opened.of(request), _number(request, "budget")
     chosen, log = opened.call(), opened.rows.log
-    rivals = [name for name in log.site.plans if name not in (chosen.snapshot.policy, "default")]
+    rivals = [
+        name
+        for name in tenants_of(request.app.state.store).prompts.plans
+        if name not in (chosen.snapshot.policy, "default")
+    ]
     usual = rivals or ["Recall" if chosen.snapshot.policy == "Window" else "Window"]
     names = list(dict.fromkeys(request.query_params.getlist("policy") or usual))[:_POLICIES_COMPARED]
-    replayer, prompts, refusals = await Replayer.of(log, chosen), {}, {}
+    replayer, prompts, refusals = await Replayer.of(request.app.state.store, log, chosen), {}, {}
     for name in names:
         try:
             prompts[name] = await replayer.prompt(name, budget)
@@ -115,7 +120,7 @@ async def compare(request: Request) -> Response:
     again = prompts.get(chosen.snapshot.policy) if budget is None else None
     values = {
         "call": chosen,
-        "choices": comparing.policy_names(log),
+        "choices": comparing.policy_names(tenants_of(request.app.state.store).prompts),
         "names": names,
         "budget": budget,
         "sides": sides,
@@ -146,7 +151,7 @@ async def entry(request: Request) -> Response:
 async def policies(request: Request) -> Response:
     store, wanted = request.app.state.store, _filter(request)
     sample = (await finding.newest(store, wanted, _CONVERSATIONS_SAMPLED)).items
-    recorded = [await replaying.snapshots(finding.log_of(store, finding.address_of(one))) for one in sample]
+    recorded = [await snapshots.snapshots(finding.log_of(store, finding.address_of(one))) for one in sample]
     return render("policies.html", {"wanted": wanted, "sampled": len(sample), "arms": arms_of(recorded)})
 
 

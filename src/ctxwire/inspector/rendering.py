@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from ctxwire.conversation.reporting import tally
+from ctxwire.conversation.prompts.reports import tally
 from ctxwire.inspector import charts
 from ctxwire.inspector.rows import message_text
 from ctxwire.inspector.visible import one_line, visible

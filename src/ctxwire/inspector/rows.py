@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxwire.conversation.entries import Entry, to_datetime
-from ctxwire.conversation.history import spans_over
-from ctxwire.conversation.log import ENTRIES_PER_READ, Log
-from ctxwire.conversation.rewinds import hidden_edges, is_hidden, rewind_targets, rewinds_until
+from ctxwire.conversation.log.entries import Entry, to_datetime
+from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
+from ctxwire.conversation.log.reader import spans_over
+from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden, rewind_targets, rewinds_until
 from ctxwire.counting import as_text
 from ctxwire.model.fields import DOCUMENT, ENTITY, MARK, SETTINGS
 from ctxwire.model.messages import RESULT_ROLES, ChatMessage, text_of

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
 from ctxwire.conversation.search.answers import exchange_at
-from ctxwire.conversation.store import Store
+from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.model.identity import DEFAULT_TENANT
 from ctxwire.model.messages import text_of
@@ -54,7 +54,7 @@ class QuestionSearch:
         check_count("cache_size", cache_size, error=InvalidConfig)
         self._store = store
         self._embedding = Embedding(embedder)
-        self._indexes = Indexes(cache_size, store._timing.now)
+        self._indexes = Indexes(cache_size, tenants_of(store).now)
 
     async def similar(
         self,
@@ -80,7 +80,9 @@ class QuestionSearch:
         if index:
             await corpus.catch_up(self._embedding)
         # As the questions were, and so that the embedder sees no more than the store does.
-        [vector] = await self._embedding.embed([await self._store._site(tenant_id).scrubber.value(query.strip())])
+        [vector] = await self._embedding.embed(
+            [await tenants_of(self._store).named(tenant_id).logs.scrubber.value(query.strip())]
+        )
 
         # Some candidates turn out to be hidden or unanswered, so the search widens until there are enough.
         read: dict[Candidate, SimilarQuestion | None] = {}
@@ -108,12 +110,16 @@ class QuestionSearch:
     async def _corpus(self, scope: Scope, *, flush: bool) -> "Corpus":
         from ctxwire.conversation.search.corpus import open_corpus
 
-        backend = self._store._site(scope.tenant_id or DEFAULT_TENANT).backend
+        backend = tenants_of(self._store).named(scope.tenant_id or DEFAULT_TENANT).logs.backend
         return await open_corpus(backend, scope, self._embedding, flush=flush)
 
     async def _read(self, candidate: "Candidate") -> SimilarQuestion | None:
         address = parse_address(candidate.address)
-        if not (exchange := await exchange_at(self._store._looking_at(address), candidate.version, candidate.id)):
+        if not (
+            exchange := await exchange_at(
+                self._store.conversation(**address._asdict(), renew=False), candidate.version, candidate.id
+            )
+        ):
             return None
         question, answer = exchange
         return SimilarQuestion(

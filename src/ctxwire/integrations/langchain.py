@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from ctxwire.conversation import originals
 from ctxwire.conversation.blocking import unwrapped, wait_for
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.originals import Pair
+from ctxwire.conversation.messages.items import Item
 from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.model.messages import check_message
 
@@ -30,18 +29,18 @@ class ChatMessageHistory(BaseChatMessageHistory):
     """Messages come back with all their fields. Other services see them in OpenAI's format."""
 
     def __init__(self, conversation: Conversation) -> None:
-        self._log = unwrapped(conversation)._log
+        self._items = unwrapped(conversation).items(_FRAMEWORK)
 
     async def aget_messages(self) -> list[BaseMessage]:
-        _, found = await originals.read(self._log, _FRAMEWORK, None)
-        return [_to_message(pair) for _, pair in found]
+        _, found = await self._items.read()
+        return [_to_message(pair) for pair in found]
 
     async def aadd_messages(self, messages: Sequence[BaseMessage]) -> None:
-        await originals.write(self._log, _FRAMEWORK, list(map(_to_pair, convert_to_messages(messages))))
+        await self._items.append(*map(_to_pair, convert_to_messages(messages)))
 
     async def aclear(self) -> None:
         """Hides everything with a rewind. `Conversation.erase()` is what deletes."""
-        await originals.clear(self._log)
+        await self._items.clear()
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
@@ -54,7 +53,7 @@ class ChatMessageHistory(BaseChatMessageHistory):
         wait_for(self.aclear())
 
 
-def _to_pair(given: BaseMessage) -> Pair:
+def _to_pair(given: BaseMessage) -> Item:
     try:
         item = given.model_dump(mode="json")
     except ValueError as error:
@@ -64,14 +63,14 @@ def _to_pair(given: BaseMessage) -> Pair:
         message = check_message(converted)
     except (ValueError, KeyError, TypeError):
         # Such as a role of the user's own, a part with no type, or several results in one message.
-        return Pair(None, item)
+        return Item(None, item)
     if message.get("content") == item["content"]:
         del item["content"]
-    return Pair(message, item)
+    return Item(message, item)
 
 
-def _to_message(pair: Pair) -> BaseMessage:
-    message, item = pair.message or {}, pair.item
+def _to_message(pair: Item) -> BaseMessage:
+    message, item = pair.message or {}, pair.native
     if item is not None and "type" in item:
         return messages_from_dict([{"type": item["type"], "data": {"content": message.get("content"), **item}}])[0]
     # LangChain's own conversion fails on arguments that are not JSON, as those of a stream that broke off.

@@ -47,3 +47,12 @@ class Address(NamedTuple):
 def check_conversation_id(conversation_id: object) -> None:
     if not isinstance(conversation_id, str) or not ID_PATTERN.fullmatch(conversation_id):
         raise InvalidInput("A conversation id must be 1 to 128 characters of A-Z a-z 0-9 _ . : -")
+
+
+def checked_address(
+    tenant_id: str, user_id: str, app_id: str | None, scenario_id: str | None, conversation_id: str
+) -> Address:
+    """Returns the address of these ids, or raises InvalidInput for one that has the wrong form."""
+    check_conversation_id(conversation_id)
+    owner = Identity(user_id, tenant_id, app_id, scenario_id)
+    return Address(owner.tenant_id, owner.user_id, owner.app_id, owner.scenario_id, conversation_id)

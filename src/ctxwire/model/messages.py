@@ -27,9 +27,9 @@ class Message:
     version: int
     at: datetime
     tokens: int
-    # Every reader in the process shares this object, so these two are handed out as copies.
-    _body: ChatMessage
-    _metadata: dict[str, Any]
+    # Every reader in the process shares this object, so nobody may change these two. The properties give copies.
+    shared_body: ChatMessage
+    shared_metadata: dict[str, Any]
     _is_flat: bool
     actor_id: str | None = None
     service: str | None = None
@@ -44,20 +44,20 @@ class Message:
 
     @property
     def role(self) -> str:
-        return str(self._body["role"])
+        return str(self.shared_body["role"])
 
     @property
     def content(self) -> Any:
-        return copy_json(self._body.get("content"))
+        return copy_json(self.shared_body.get("content"))
 
     @property
     def metadata(self) -> dict[str, Any]:
-        metadata: dict[str, Any] = copy_json(self._metadata)
+        metadata: dict[str, Any] = copy_json(self.shared_metadata)
         return metadata
 
     def to_openai(self) -> ChatMessage:
         """A copy of the dict that was stored."""
-        body: ChatMessage = self._body.copy() if self._is_flat else copy_json(self._body)
+        body: ChatMessage = self.shared_body.copy() if self._is_flat else copy_json(self.shared_body)
         return body
 
 

@@ -26,7 +26,7 @@ class ToolResult(Message):
     @property
     def payload(self) -> str:
         """The text. Of binary content it is a description, and of a transient result what was kept."""
-        return text_of(self._body)
+        return text_of(self.shared_body)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -24,6 +24,6 @@ def create_gateway(
     """
     # Imported here, so that a service which only propagates does not load aiohttp.
     from ctxwire.proxy.app import Gateway
-    from ctxwire.proxy.loading import load_config
+    from ctxwire.proxy.config_file import load_config
 
     return Gateway(load_config(config), store, identify, keyring).app()

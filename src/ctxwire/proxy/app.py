@@ -22,18 +22,18 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.proxy import conversations
+from ctxwire.proxy.auth.entrance import Entrance, ModelEntrance
+from ctxwire.proxy.auth.forward_auth import ForwardAuth, grant
+from ctxwire.proxy.auth.logins import Logins
 from ctxwire.proxy.chat import completions, model
 from ctxwire.proxy.config import Config, Route, Storage
-from ctxwire.proxy.delivery import deliver
-from ctxwire.proxy.entrance import Entrance, ModelEntrance
+from ctxwire.proxy.config_file import naming
 from ctxwire.proxy.errors import Forbidden
-from ctxwire.proxy.forward_auth import ForwardAuth, grant
-from ctxwire.proxy.headers import for_upstream
-from ctxwire.proxy.loading import naming
-from ctxwire.proxy.logins import Logins
-from ctxwire.proxy.relay import Relay, raw_path
-from ctxwire.proxy.routing import Routes
-from ctxwire.proxy.upstreams import Upstreams
+from ctxwire.proxy.http.delivery import deliver
+from ctxwire.proxy.http.headers import for_upstream
+from ctxwire.proxy.http.relay import Relay, raw_path
+from ctxwire.proxy.http.routes import Routes
+from ctxwire.proxy.http.upstreams import Upstreams
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.opening import identity_of, is_sqlite
 from ctxwire.telemetry.exporting import flush_exports

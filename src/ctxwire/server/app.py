@@ -15,7 +15,7 @@ from ctxwire.asgi.context import ContextMiddleware
 from ctxwire.asgi.metrics import PATH as METRICS_PATH
 from ctxwire.asgi.metrics import Metrics
 from ctxwire.asgi.problems import response_for
-from ctxwire.conversation.result_queue import ResultQueue
+from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig
 from ctxwire.propagation.keyring import Keyring

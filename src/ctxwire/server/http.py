@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ctxwire.conversation.result_queue import ResultQueue
+from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import current_conversation
 from ctxwire.errors import InvalidInput
 from ctxwire.model.limits import check_limit

@@ -8,17 +8,14 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 from pydantic import ValidationError
 
 from ctxwire.assembly.prompt import Budget
-from ctxwire.conversation.appending import Appended
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.result_queue import ResultQueue
-from ctxwire.conversation.turns import Lease
+from ctxwire.conversation.messages.writer import Appended
+from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.counting import as_text
-from ctxwire.errors import BudgetTooSmall, CtxwireError, InvalidInput, TurnLost
+from ctxwire.errors import BudgetTooSmall, CtxwireError, InvalidInput
 from ctxwire.model.header import Document
 from ctxwire.model.tools import ToolCall, pair_calls, version_of
-from ctxwire.propagation.context import current_context, current_turn
 from ctxwire.server import shapes
-from ctxwire.storage.backend import LeaseAction
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
@@ -200,29 +197,22 @@ async def get_artifact(job: Job, asked: shapes.ReadArtifact) -> shapes.Artifact:
 @_at("POST", "/turn")
 async def take_turn(job: Job, asked: shapes.TakeTurn) -> shapes.Turn:
     """Takes the turn. A request that carries the current one gets that."""
-    log = job.conversation._log
-    turn = await Lease(log, renews=False).take(current_context(), asked.wait, asked.take_over)
-    return {"turn": turn.id, "lease": log.site.lease}
+    turn = await job.conversation.take_turn(wait=asked.wait, take_over=asked.take_over)
+    return {"turn": turn.id, "lease": turn.lease}
 
 
 @_at("PUT", "/turn")
 async def renew_turn(job: Job, _: shapes.Asked) -> shapes.Turn:
     """Extends the turn that the request carries."""
-    if not (turn_id := await _ask_lease(job, "renew")):
-        raise TurnLost("The request carries no turn, or one that ran out or was taken over.")
-    return {"turn": turn_id, "lease": job.conversation._site.lease}
+    turn = await job.conversation.renew_turn()
+    return {"turn": turn.id, "lease": turn.lease}
 
 
 @_at("DELETE", "/turn")
 async def release_turn(job: Job, _: shapes.Asked) -> shapes.Nothing:
     """Ends the turn that the request carries, if that is still the current one."""
-    await _ask_lease(job, "release")
+    await job.conversation.release_turn()
     return {}
-
-
-async def _ask_lease(job: Job, action: LeaseAction) -> str | None:
-    turn = current_turn(current_context())
-    return turn.id if turn and await Lease(job.conversation._log).ask(action, turn) else None
 
 
 def _documents(given: list[shapes.Document]) -> list[Document]:

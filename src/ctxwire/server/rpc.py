@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic_core
 
-from ctxwire.conversation.result_queue import ResultQueue
+from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import current_conversation
 from ctxwire.errors import InvalidConfig
 from ctxwire.model.values import parse_json

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 from typing_extensions import TypedDict
 
-from ctxwire.conversation.result_parts import LEAST_TRANSIENT_BUDGET
+from ctxwire.conversation.tools.result_parts import LEAST_TRANSIENT_BUDGET
 from ctxwire.model.header import DocumentKind, Status
 from ctxwire.model.limits import WRITE_ENTRIES
 from ctxwire.model.messages import ResultStatus

@@ -110,6 +110,8 @@ class Read(NamedTuple):
     renew: bool = True
     # A place that the reader has seen. The page says whether the log still holds it.
     known: Tip | None = None
+    # The digest of an idempotency key. The page says where the write that has it ends.
+    key: str | None = None
 
     def versions(self, latest: int) -> range:
         between = range(self.after + 1, latest + 1 if self.before is None else min(self.before, latest + 1))
@@ -125,6 +127,8 @@ class Page(NamedTuple):
     entries: list[Record]
     fields: dict[str, Record]
     artifacts: dict[str, bytes]
+    # 0 if the read named no key, or an unused one.
+    keyed_version: int = 0
 
 
 class Scope(NamedTuple):

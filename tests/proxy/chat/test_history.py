@@ -94,7 +94,9 @@ def stored(text):
         return OF_CHAT | ({COMPLETION: {}, "incomplete": "!" in word} if is_answer else {})
 
     return [
-        Message(id="", version=version, at=None, tokens=0, _body=body, _metadata=metadata(word), _is_flat=True)
+        Message(
+            id="", version=version, at=None, tokens=0, shared_body=body, shared_metadata=metadata(word), _is_flat=True
+        )
         for version, (word, body) in enumerate(zip(text.split(), parse(text), strict=True), 1)
     ]
 

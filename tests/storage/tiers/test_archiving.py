@@ -27,7 +27,7 @@ async def test_a_conversation_that_left_redis_comes_back_whole(store, conversati
     before = await everything(conversation)
     await store.flush()
     clock.advance(hours=25) if leaves_by == "expiry" else server.call("FLUSHALL")
-    store._sites[None].cache.drop("")
+    store._tenants.routed[None].logs.cache.drop("")
 
     assert await everything(conversation) == before
     assert await conversation.artifact(before[1][-1].artifact_id) == before[1][-1].content

@@ -44,7 +44,7 @@ async def test_they_arrive_with_no_archiver_and_no_flush(shelf, archive, monkeyp
 
 async def test_a_stalled_archive_fills_the_queue_and_fails_no_call(store, shelf, server, monkeypatch, caplog):
     monkeypatch.setattr(courier, "_MOST_WAITING", 2)
-    async with stalled(store._tiers[0].archive, "transact", store.flush()):
+    async with stalled(store._tenants.tiers[0].archive, "transact", store.flush()):
         for number in range(4):
             await shelf.keep({f"p{number}": b""}, 4)
         assert len(await shelf.kept()) == 4

@@ -60,7 +60,7 @@ async def test_a_conversation_that_was_begun_twice_becomes_one(open_store, store
 
 
 async def test_a_retry_with_no_key_is_known_after_a_restore(store, conversation, server, monkeypatch):
-    backend = store._tiers[0]
+    backend = store._tenants.tiers[0]
     write = backend.write
 
     async def write_twice(*arguments):

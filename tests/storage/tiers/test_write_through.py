@@ -74,14 +74,14 @@ async def test_on_postgres_a_further_write_needs_no_archiver(open_store, server,
 
     async with open_store(archiver=False) as store:
         await alice(store).append(user("a"))
-        monkeypatch.setattr(store._tiers[0].archiver, "now", None)
+        monkeypatch.setattr(store._tenants.tiers[0].archiver, "now", None)
         await fill(alice(store))
         await eventually(has_a_deadline)
 
 
 async def test_what_redis_lost_before_the_commit_is_stored_once(store, conversation, server, archive):
     await conversation.append(user("a"))
-    async with stalled(store._tiers[0]._write_through, "archive", conversation.append(user("b"))) as writing:
+    async with stalled(store._tenants.tiers[0]._write_through, "archive", conversation.append(user("b"))) as writing:
         restart(server)
         await conversation.append(user("c"))
     assert writing.result().version == 3
@@ -96,7 +96,7 @@ async def test_a_write_that_redis_lost_on_its_way_is_read_once_it_is_acknowledge
     await conversation.append(user("a"))
     if has_snapshot:
         server.call("SAVE")
-    async with stalled(store._tiers[0]._write_through, "archive", conversation.append(user("b"))):
+    async with stalled(store._tenants.tiers[0]._write_through, "archive", conversation.append(user("b"))):
         restart(server)
         assert await contents(conversation) == ["a"]
     assert await contents(conversation) == ["a", "b"]
@@ -109,7 +109,7 @@ async def test_a_write_that_an_erasure_overtakes_brings_nothing_back(store, conv
 
     token = keyring.mint("c1", user_id="alice")
     await conversation.append(user("a"))
-    async with stalled(store._tiers[0]._write_through, "archive", write()):
+    async with stalled(store._tenants.tiers[0]._write_through, "archive", write()):
         await store.erase_user(user_id="alice")
     assert "entries" not in count_rows(archive)
 
@@ -122,7 +122,7 @@ async def test_an_archive_added_later_lets_redis_free_what_it_kept_for_good(open
     async with Store.from_url(server.url, clock=clock) as alone:
         await alice(alone).append(user("a"))
     async with open_store(retention=2) as store:
-        await store._tiers[0].adopt()
+        await store._tenants.tiers[0].adopt()
         assert all(0 < server.call("TTL", key) <= 86_460 for key in conversation_keys(server))
         restart(server)
         assert await contents(alice(store, renew=False)) == ["a"]

@@ -9,7 +9,7 @@ from rich.progress import track
 
 from ctxwire.cli.demo.deployment import Deployment
 from ctxwire.cli.demo.report import Report
-from ctxwire.conversation.entries import Author, Change
+from ctxwire.conversation.log.entries import Author, Change
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.messages import ChatMessage, check_message
 from ctxwire.model.values import from_json, to_json

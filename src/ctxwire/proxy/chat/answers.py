@@ -8,16 +8,16 @@ import aiohttp
 from starlette.types import Send
 
 from ctxwire.asgi.problems import for_openai, problem_of
-from ctxwire.conversation.draft import FAILURES, Draft, ended_badly
+from ctxwire.conversation.messages.draft import FAILURES, Draft, ended_badly
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.messages import ChatMessage, check_message
 from ctxwire.model.values import from_json
-from ctxwire.proxy.caller import Caller
-from ctxwire.proxy.chat import events
 from ctxwire.proxy.chat.history import COMPLETION
 from ctxwire.proxy.chat.model import returned_headers
 from ctxwire.proxy.errors import BadGateway
-from ctxwire.proxy.upstreams import reaching
+from ctxwire.proxy.http import sse
+from ctxwire.proxy.http.caller import Caller
+from ctxwire.proxy.http.upstreams import reaching
 
 Record = Callable[[ChatMessage, dict[str, Any]], Awaitable[None]]
 
@@ -56,7 +56,7 @@ class Stream:
         self._error_event = b""
 
     async def relay(self, caller: Caller, record: Record) -> None:
-        headers = [*events.HEADERS, *returned_headers(self._response)]
+        headers = [*sse.HEADERS, *returned_headers(self._response)]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         try:
             try:
@@ -72,11 +72,11 @@ class Stream:
         except CtxwireError as error:
             self._error_event = _as_event(error)
         # With no error event, an SDK takes any end for a whole answer.
-        await self._send({"type": "http.response.body", "body": self._error_event or events.DONE})
+        await self._send({"type": "http.response.body", "body": self._error_event or sse.DONE})
 
     async def _copy(self) -> None:
         with reaching(self._response.url):
-            async with aclosing(events.read_events(self._response.content, self._limit)) as arrivals:
+            async with aclosing(sse.read_events(self._response.content, self._limit)) as arrivals:
                 async for arrived in arrivals:
                     kept = bytearray()
                     try:
@@ -92,7 +92,7 @@ class Stream:
         """Returns what the caller gets of it now."""
         if self._is_done or self._error_event:
             return b""
-        if (data := events.data_of(event)) == b"[DONE]":
+        if (data := sse.data_of(event)) == b"[DONE]":
             self._is_done = True
             return b""
         if not data:
@@ -104,7 +104,7 @@ class Stream:
                 return b""
             if chunk.get("object") == "error" or event.startswith(b"event: error"):
                 # SDKs would take these forms for a chunk.
-                self._error_event = events.event({"error": chunk})
+                self._error_event = sse.event({"error": chunk})
                 return b""
             if chunk.get("choices") or chunk.get("usage"):
                 self._draft.add(chunk)
@@ -132,4 +132,4 @@ def _name_of(completion: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_event(error: CtxwireError) -> bytes:
-    return events.event(for_openai(problem_of(error)))
+    return sse.event(for_openai(problem_of(error)))

@@ -5,10 +5,10 @@ from opentelemetry.trace import SpanKind
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ctxwire.conversation.conversation import address_of
 from ctxwire.conversation.store import Store
 from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.propagation.context import current_token
-from ctxwire.proxy.caller import Caller
 from ctxwire.proxy.chat import answers
 from ctxwire.proxy.chat.model import ModelUpstream, returned_headers
 from ctxwire.proxy.chat.model_span import describe_request, describe_status
@@ -17,6 +17,7 @@ from ctxwire.proxy.chat.repeats import Key, replay
 from ctxwire.proxy.chat.turn import Turn
 from ctxwire.proxy.config import Model
 from ctxwire.proxy.errors import NotFound, allow
+from ctxwire.proxy.http.caller import Caller
 from ctxwire.telemetry.spans import span
 
 PATH = "/v1/chat/completions"
@@ -40,7 +41,7 @@ class Completions:
             question = Question.parse(await caller.whole_body())
         header = Headers(scope=scope).get("idempotency-key")
         key = None if header is None else Key.of(header, question)
-        conversation = self._store._named_by(token)
+        conversation = self._store.conversation(**address_of(token)._asdict(), actor_id=token.actor_id)
         async with caller:
             await conversation.hold_turn(wait=self._model.turn_wait)
         turn = Turn(conversation, question, key)

@@ -22,7 +22,7 @@ class News(NamedTuple):
 
 
 def is_of_chat(message: Message) -> bool:
-    return message._metadata.items() >= OF_CHAT.items()
+    return message.shared_metadata.items() >= OF_CHAT.items()
 
 
 def may_repeat_history(given: Sequence[ChatMessage]) -> bool:
@@ -33,7 +33,7 @@ def may_repeat_history(given: Sequence[ChatMessage]) -> bool:
 def find_news(stored: Sequence[Message], given: Sequence[ChatMessage]) -> News:
     """`stored` may be just the last few, unless the request may repeat history."""
     theirs = list(map(_essence, given))
-    ours = [_essence(message._body) for message in stored]
+    ours = [_essence(message.shared_body) for message in stored]
     answers = [at + 1 for at, message in enumerate(given) if message["role"] == "assistant"]
     if answers[-1:] == [len(given)] and _latest_answer(stored, ours, theirs[-1]) is None:
         # The client's own opening of the next answer, which may be the same each time.
@@ -123,11 +123,11 @@ def _was_missed(answer: Message, following: ChatMessage) -> bool:
     """A user can say the same twice, but a call has one result. If that comes again, its answer never arrived."""
     if following["role"] != "tool" or not _is_answer(answer):
         return False
-    return all(call["id"] != following["tool_call_id"] for call in answer._body.get("tool_calls") or ())
+    return all(call["id"] != following["tool_call_id"] for call in answer.shared_body.get("tool_calls") or ())
 
 
 def _is_answer(message: Message) -> bool:
-    return COMPLETION in message._metadata
+    return COMPLETION in message.shared_metadata
 
 
 def _is_reply(message: Message) -> bool:
@@ -136,7 +136,7 @@ def _is_reply(message: Message) -> bool:
 
 
 def _is_incomplete(message: Message) -> bool:
-    return bool(message._metadata.get("incomplete"))
+    return bool(message.shared_metadata.get("incomplete"))
 
 
 def _essence(message: ChatMessage) -> Hashable:

@@ -8,12 +8,12 @@ import aiohttp
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
-from ctxwire.proxy.caller import Caller
 from ctxwire.proxy.config import Config, Model
 from ctxwire.proxy.errors import BadGateway, allow
-from ctxwire.proxy.headers import RawHeaders, as_text, for_caller
-from ctxwire.proxy.relay import pass_on, raw_path
-from ctxwire.proxy.upstreams import Upstreams, checked, reaching
+from ctxwire.proxy.http.caller import Caller
+from ctxwire.proxy.http.headers import RawHeaders, as_text, for_caller
+from ctxwire.proxy.http.relay import pass_on, raw_path
+from ctxwire.proxy.http.upstreams import Upstreams, checked, reaching
 
 MODELS = "/v1/models"
 

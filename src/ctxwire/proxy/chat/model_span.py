@@ -6,8 +6,8 @@ from typing import Any
 from opentelemetry.trace import Span
 from yarl import URL
 
-from ctxwire.conversation.log import Log
-from ctxwire.conversation.reporting import capture
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.prompts.reports import capture
 from ctxwire.model.messages import ChatMessage
 from ctxwire.proxy.chat.history import COMPLETION
 from ctxwire.telemetry.spans import mark_failed

@@ -8,9 +8,9 @@ from starlette.responses import JSONResponse, Response
 from ctxwire.errors import IdempotencyConflict
 from ctxwire.model.messages import Message
 from ctxwire.model.values import check_name
-from ctxwire.proxy.chat import events
 from ctxwire.proxy.chat.history import COMPLETION
 from ctxwire.proxy.chat.question import Question
+from ctxwire.proxy.http import sse
 from ctxwire.storage.naming import fingerprint
 
 _KEY, _REQUEST = "ctxwire.key", "ctxwire.request"
@@ -33,8 +33,8 @@ class Key(NamedTuple):
 
     def answer_among(self, stored: Sequence[Message]) -> Message | None:
         for message in reversed(stored):
-            if message._metadata.get(_KEY) == self.name and COMPLETION in message._metadata:
-                if message._metadata[_REQUEST] != self.digest:
+            if message.shared_metadata.get(_KEY) == self.name and COMPLETION in message.shared_metadata:
+                if message.shared_metadata[_REQUEST] != self.digest:
                     raise IdempotencyConflict("This Idempotency-Key was used for another request.")
                 return message
         return None
@@ -57,5 +57,5 @@ def replay(answer: Message, question: Question) -> Response:
         {"choices": [{**ending, "delta": {}}]},
         *([{"choices": [], **usage}] if usage and question.wants_usage else ()),
     ]
-    body = b"".join(events.event({**name, "object": "chat.completion.chunk", **chunk}) for chunk in chunks)
-    return Response(body + events.DONE, headers=_HEADERS, media_type="text/event-stream")
+    body = b"".join(sse.event({**name, "object": "chat.completion.chunk", **chunk}) for chunk in chunks)
+    return Response(body + sse.DONE, headers=_HEADERS, media_type="text/event-stream")

@@ -6,10 +6,10 @@ from typing import Any
 
 from opentelemetry.trace import Span
 
-from ctxwire.conversation import fields
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.history import read_messages, read_tail
-from ctxwire.conversation.shielding import once_shielded
+from ctxwire.conversation.log import fields
+from ctxwire.conversation.log.reader import read_messages, read_tail
+from ctxwire.conversation.runtime.shield import once_shielded
 from ctxwire.model.fields import SETTINGS, STATE
 from ctxwire.model.header import Settings
 from ctxwire.model.messages import ChatMessage, Message
@@ -44,7 +44,7 @@ class Turn:
         """Stores what is new, and returns the request for the model."""
         conversation, question = self._conversation, self.question
         # As they would be stored, or a redacted message would never be known again.
-        scrubber = conversation._site.scrubber
+        scrubber = conversation._log.scrubber
         known, rewind_to = find_news(stored, await scrubber.messages(question.messages))
         if (new := question.messages[known:]) or rewind_to is not None:
             done = await conversation.append(*new, metadata=OF_CHAT, rewind_to=rewind_to)

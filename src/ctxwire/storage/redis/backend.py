@@ -122,20 +122,22 @@ class RedisBackend:
         call = f'"after":{read.after},"limit":{read.limit},"newest":{_JSON[read.newest]},"renew":{_JSON[read.renew]}'
         if read.known:
             call += f',"known":[{read.known.version},"{read.known.id}"]'
-        if read.before is not None or read.fields != () or read.artifacts:
-            rest = {"before": read.before, "fields": read.fields, "artifacts": read.artifacts}
+        if read.before is not None or read.fields != () or read.artifacts or read.key:
+            rest = {"before": read.before, "fields": read.fields, "artifacts": read.artifacts, "key": read.key}
             call += f',{_members(rest)},"all_fields":{_JSON[read.fields is None]}'
         outcome, *reply = await self.run(_READ, name, call)
         if outcome == b"none":
             return None
-        state, expires_at, rewinds, now, holds_known, first, records, fields, artifacts = reply
+        state, expires_at, rewinds, now, holds_known, first, records, fields, artifacts, keyed_version = reply
         head = parse_head(state, expires_at)
         head["rewinds"] = rewinds.decode()
         if head["base"] and not self._tiered:
             raise _needs_archive()
         entries = parse_records(first, records) if records else []
         named = {name: parse_record(0, record) for name, record in as_dict(fields).items()} if fields else {}
-        return Page(head, now, bool(holds_known), entries, named, as_dict(artifacts) if artifacts else {})
+        return Page(
+            head, now, bool(holds_known), entries, named, as_dict(artifacts) if artifacts else {}, keyed_version
+        )
 
     async def lease(
         self, name: str, action: LeaseAction, turn_id: str, duration: int, ticket: Ticket | None = None

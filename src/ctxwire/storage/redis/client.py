@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from redis import exceptions
 
 from ctxwire.errors import ConversationDamaged, StoreUnavailable
-from ctxwire.storage.backoff import pauses
+from ctxwire.storage.backoff import reconnection_pauses
 from ctxwire.storage.redis.keys import BUCKETS
 from ctxwire.storage.redis.lane import Lane, Word
 from ctxwire.storage.redis.permissions import explained
@@ -160,7 +160,7 @@ class RedisClient:
             failure = _unless_lasting(error)
         try:
             async with asyncio.timeout_at(started + self._timeout):
-                for pause in pauses():
+                for pause in reconnection_pauses():
                     await asyncio.sleep(pause)
                     try:
                         await self._rediscover()

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Engine, Table, exc
 
 from ctxwire.errors import InvalidConfig, StoreUnavailable
-from ctxwire.storage.backoff import pauses
+from ctxwire.storage.backoff import reconnection_pauses
 from ctxwire.storage.sql.migrations import migrate, revision_of
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ class Database(ABC):
     def _may_pass(self, error: exc.DBAPIError) -> bool: ...
 
     def _pauses(self) -> Iterator[float]:
-        return pauses()
+        return reconnection_pauses()
 
     async def _wait_for(self, work: Iterable[Future[Any]]) -> None:
         """Unless it is stuck."""

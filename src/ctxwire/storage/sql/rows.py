@@ -19,6 +19,7 @@ _MANY: BindParameter[Any] = bindparam("many", expanding=True)
 _HEADS = select(conversations).where(conversations.c.name.in_(_MANY))
 _UPDATE_HEAD = conversations.update().where(conversations.c.name == _NAME)
 _ENTRY_ID = select(entries.c.id).filter_by(conversation=_NAME, version=bindparam("version"))
+_KEYED_VERSION = select(entries.c.version).filter_by(conversation=_NAME, key=bindparam("key"))
 _RECORDS = (
     select(*_RECORD)
     .where(entries.c.conversation == _NAME, entries.c.version.between(bindparam("first"), bindparam("last")))
@@ -102,8 +103,10 @@ class Rows:
         name = head["name"]
         holds_known = read.known is None or self.holds(head, read.known)
         records = self.records(name, read.versions(head["version"]))
+        named = self.fields(name, read.fields)
+        keyed_version = self.execute(_KEYED_VERSION, {"owner": name, "key": read.key}).scalar() if read.key else 0
         return Page(
-            head, self.now, holds_known, records, self.fields(name, read.fields), self.artifacts(name, read.artifacts)
+            head, self.now, holds_known, records, named, self.artifacts(name, read.artifacts), keyed_version or 0
         )
 
     def holds(self, head: HeadRow, tip: Tip) -> bool:

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
--- Returns {outcome, state, expiry, rewinds, now, whether `known` is held, first version, records, fields, artifacts}.
--- Each of the last three is false unless it was looked for, since an empty table costs as much as a call.
+-- Returns {outcome, state, expiry, rewinds, now, whether `known` is held, first version, records, fields, artifacts,
+-- the version of `key`}. Records, fields and artifacts are false unless they were looked for,
+-- since an empty table costs as much as a call.
 local head, state, rewinds = load_head('rewinds')
 local first = detour(head, call.renew and 'use' or 'look')
 if first then return first end
@@ -44,4 +45,5 @@ return {
   records,
   call.all_fields and redis.call('HGETALL', FIELDS) or named_in(FIELDS, call.fields),
   named_in(ARTIFACTS, call.artifacts),
+  call.key and tonumber(string.match(redis.call('HGET', KEYED, call.key) or '0', '^%d+')) or 0,
 }

@@ -1,0 +1,1 @@
+"""Renders a prompt for Anthropic's Messages API."""

@@ -1,0 +1,1 @@
+"""How a budget is divided, and how each part fills its share."""

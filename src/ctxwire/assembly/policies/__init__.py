@@ -1,0 +1,1 @@
+"""The policies, which rank what is older than the window."""

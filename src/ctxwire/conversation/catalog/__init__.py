@@ -1,0 +1,1 @@
+"""Many conversations at once: lists, exports and imports."""

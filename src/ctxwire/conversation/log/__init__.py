@@ -1,0 +1,1 @@
+"""One conversation's log: how it is written, read and cached."""

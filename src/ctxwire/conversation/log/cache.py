@@ -1,0 +1,186 @@
+"""Decoded entries that this process has read. Every read still asks the store, which says whether they stand."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+from ctxwire.model.messages import Message
+from ctxwire.storage.backend import Page
+from ctxwire.storage.records import START, Tip, tip_of
+
+T = TypeVar("T")
+
+_LOOK_FOR_SUSPENDED_EVERY = 10_000
+# Each question leaves other compressed forms behind, so one conversation's must not grow without end.
+_DERIVED_BYTES = 4 * 2**20
+_DERIVED_OVERHEAD = 300
+
+
+class Seen(NamedTuple):
+    id: str
+    # None for another kind of entry.
+    message: Message | None
+    size: int
+    # Of any other kind of entry.
+    entry: dict[str, Any] | None = None
+    stored_at: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """Some entries of one history. They all stand as long as the log holds `tip`."""
+
+    lineage: tuple[str, int]
+    tip: Tip
+    suspends_at: int = 0
+    entries: dict[int, Seen] = field(default_factory=dict)
+    size: int = 500
+    # What was computed from the entries, each with its size. Kept here, it goes when they go.
+    derived: OrderedDict[Hashable, tuple[Any, int]] = field(default_factory=OrderedDict)
+    derived_size: int = 0
+    _slots: dict["Slot[Any]", tuple[Any, int]] = field(default_factory=dict)
+
+    def get(self, slot: "Slot[T]") -> T | None:
+        held = self._slots.get(slot)
+        return None if held is None else cast(T, held[0])
+
+    def set(self, slot: "Slot[T]", value: T | None, size: int) -> int:
+        """Is for `Cache.put`, which accounts for the growth that this returns."""
+        _, before = self._slots.get(slot, (None, 0))
+        self._slots[slot] = value, size
+        return size - before
+
+
+class Slot(Generic[T]):
+    """A place in each view for one kind of value that another module derives from the entries. It goes when they go."""
+
+
+class Cache:
+    """Keeps about `limit` bytes, of the conversations that were read last."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._size = 0
+        self._views: OrderedDict[str, View] = OrderedDict()
+        self._next_look = 0
+        # A store serves the event loops of several threads.
+        self._lock = threading.Lock()
+
+    def tip(self, name: str) -> Tip | None:
+        return view.tip if (view := self._views.get(name)) else None
+
+    def held(self, name: str) -> View | None:
+        return self._views.get(name)
+
+    def view(self, name: str, known: Tip | None, page: Page) -> View:
+        """The entries that are sure to be of the same history as `page`, which was read with `known`."""
+        head, tip, lineage = page.head, tip_of(page.head), lineage_of(page)
+        with self._lock:
+            view = self._views.get(name)
+            if view and view.lineage == lineage and (view.tip == tip or _continues(view, known, tip, page)):
+                view.tip = max(view.tip, tip)
+                self._views.move_to_end(name)
+            else:
+                self._remove(name)
+                view = self._views[name] = View(lineage, tip)
+                self._size += view.size
+                self._shrink()
+            view.suspends_at = head["suspends_at"]
+            if view.suspends_at <= page.now:
+                self._remove(name)
+            if page.now >= self._next_look:
+                self._drop_suspended(page.now)
+        return view
+
+    def fill(self, name: str, view: View, entries: dict[int, Seen]) -> None:
+        with self._lock:
+            added = sum(seen.size for version, seen in entries.items() if version not in view.entries)
+            view.entries.update(entries)
+            self._grow(name, view, added)
+
+    def put(self, name: str, view: View, slot: Slot[T], value: T | None, size: int) -> None:
+        """Fills a slot. A value that has grown in place is put again, with its new size in bytes."""
+        with self._lock:
+            self._grow(name, view, view.set(slot, value, size))
+
+    def memo(self, name: str, page: Page | None) -> "Memo":
+        """For what is computed from the history that `page` is of."""
+        view = self._views.get(name)
+        is_cached = view and page and view.lineage == lineage_of(page)
+        return Memo(self, name, view if view and is_cached else View(("", 0), START))
+
+    def recall(self, view: View, key: Hashable) -> Any:
+        with self._lock:
+            if key not in view.derived:
+                return None
+            view.derived.move_to_end(key)
+            return view.derived[key][0]
+
+    def keep(self, name: str, view: View, key: Hashable, value: object, size: int) -> None:
+        with self._lock:
+            if key in view.derived:
+                return
+            before = view.derived_size
+            view.derived[key] = value, size + _DERIVED_OVERHEAD
+            view.derived_size += size + _DERIVED_OVERHEAD
+            while view.derived_size > _DERIVED_BYTES:
+                _, (_, freed) = view.derived.popitem(last=False)
+                view.derived_size -= freed
+            self._grow(name, view, view.derived_size - before)
+
+    def drop(self, prefix: str) -> None:
+        """A conversation by its name, or a user's by their key."""
+        with self._lock:
+            for name in [prefix] if ":" in prefix else [name for name in self._views if name.startswith(prefix)]:
+                self._remove(name)
+
+    def _grow(self, name: str, view: View, added: int) -> None:
+        view.size += added
+        if self._views.get(name) is view:
+            self._size += added
+            # One that cannot fit must not push the others out on its way.
+            if view.size > self._limit:
+                self._remove(name)
+            self._shrink()
+
+    def _drop_suspended(self, now: int) -> None:
+        self._next_look = now + _LOOK_FOR_SUSPENDED_EVERY
+        for name in [name for name, view in self._views.items() if view.suspends_at <= now]:
+            self._remove(name)
+
+    def _shrink(self) -> None:
+        while self._size > self._limit:
+            self._remove(next(iter(self._views)))
+
+    def _remove(self, name: str) -> None:
+        if view := self._views.pop(name, None):
+            self._size -= view.size
+
+
+class Memo(NamedTuple):
+    """One conversation's computed values. After an erasure, what is put here is no longer reachable."""
+
+    cache: Cache
+    name: str
+    view: View
+
+    def get(self, key: Hashable) -> Any:
+        return self.cache.recall(self.view, key)
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        self.cache.keep(self.name, self.view, key, value, size)
+
+
+def lineage_of(page: Page) -> tuple[str, int]:
+    return page.head["incarnation"], page.head["merges"]
+
+
+def _continues(view: View, known: Tip | None, tip: Tip, page: Page) -> bool:
+    if view.tip == known and page.holds_known:
+        return True
+    # Another reader has moved the view on meanwhile, to a place before this page's end or after it.
+    if view.tip.version < tip.version:
+        return any((record.version, record.id) == view.tip for record in page.entries)
+    return tip.version in view.entries and view.entries[tip.version].id == tip.id

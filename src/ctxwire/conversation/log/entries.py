@@ -1,0 +1,177 @@
+"""Log entries as they are stored, and how messages become entries and come back."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from ctxwire.counting import TokenCounter
+from ctxwire.errors import InvalidInput
+from ctxwire.model import limits
+from ctxwire.model.limits import check_limit
+from ctxwire.model.messages import RESULT_ROLES, ChatMessage, Message
+from ctxwire.model.values import to_json
+from ctxwire.propagation.signed_identity import Credential
+from ctxwire.storage.codec import pack
+from ctxwire.storage.naming import fingerprint
+from ctxwire.storage.records import Effects, Record
+
+# Below this, storing a repeat again costs less than the second read that an artifact takes.
+ARTIFACT_FROM_BYTES = 2**10
+
+Entry = dict[str, Any]
+
+_O200K = TokenCounter()
+_NESTED = frozenset({dict, list})
+
+
+class Author(NamedTuple):
+    actor: str | None = None
+    service: str | None = None
+    request: str | None = None
+    turn_id: str | None = None
+    # Of the context token that it writes under, in microseconds.
+    minted_at: int | None = None
+
+
+def minted_at(credential: Credential | None) -> int | None:
+    """None for an unsigned token that does not say."""
+    return None if credential is None or credential.iat is None else round(credential.iat * 1_000_000)
+
+
+class Change:
+    """What one write adds, and what it expects. Each addition is checked against the limits before any slow work."""
+
+    def __init__(self, author: Author) -> None:
+        self.author = author
+        self.effects = Effects(size=0)
+        self.artifacts: dict[str, bytes] = {}
+        self.resumes = False
+        self.expect_fields: dict[str, str] = {}
+        self.expect_incarnation: str | None = None
+        self.json_size = 0
+        self._entries: list[bytes] = []
+        self._messages: dict[int, ChatMessage] = {}
+        self._content: list[object] = []
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, kind: str, details: Mapping[str, Any], what: str = "An entry") -> None:
+        actor, service, request, *_ = self.author
+        entry = {"kind": kind, "actor": actor, "service": service, "request": request, **details}
+        encoded = to_json({name: value for name, value in entry.items() if value is not None})
+        self._entries.append(self._counted(what, encoded, limits.MESSAGE_BYTES))
+        check_limit("The write", len(self._entries), "entries", limits.WRITE_ENTRIES)
+
+    def add_rewind(self, version: int, **details: object) -> None:
+        self.effects["rewind_to"] = version
+        self._content.append(version)
+        self.add("rewind", details)
+
+    def add_message(self, message: ChatMessage, *, original: str | None = None, **details: object) -> None:
+        """`original` is the text that a transient result was made of. Only a digest of it is kept."""
+        self.stands_for(message if original is None else {"content": original}, details)
+        details["message"] = message
+        if message["role"] == "tool" and len(content := to_json(message["content"])) >= ARTIFACT_FROM_BYTES:
+            details |= {"message": {**message, "content": None}, "artifact": self.add_artifact("A result", content)}
+        elif message["role"] == "user":
+            self.effects["turns"] = self.effects.get("turns", 0) + 1
+        self._messages[len(self._entries)] = message
+        self.add("message", details, "A message")
+        self.resumes = True
+
+    def stands_for(self, message: ChatMessage, details: Mapping[str, object]) -> None:
+        """Adds to what a retry must repeat. A result is known by its call's ref, and may take another time."""
+        call_ref = details.get("call")
+        marks = [{name: details[name]} for name in ("status", "transient") if details.get(name)]
+        self._content.append([message["content"] if call_ref else message, details.get("metadata"), call_ref, *marks])
+
+    def digest(self) -> str:
+        return fingerprint(to_json(self._content, sort_keys=True, checked=False))
+
+    def add_artifact(self, what: str, encoded: bytes) -> str:
+        artifact_id = artifact_id_of(self._counted(what, encoded, limits.ARTIFACT_BYTES))
+        self.artifacts[artifact_id] = pack(encoded)
+        return artifact_id
+
+    def set_field(self, name: str, value: object, *, short_lived: bool = False, **details: object) -> None:
+        """None deletes the field."""
+        self.add("field", {**details, "name": name, "value": value, "short_lived": short_lived or None}, "A value")
+        self.effects.setdefault("fields", {})[name] = 0 if value is None else len(self._entries)
+        self.resumes |= short_lived
+
+    def close(self, **details: object) -> None:
+        self.effects["closes"] = True
+        self.add("close", details)
+
+    def set_retention(self, days: int, **details: object) -> None:
+        self.effects["retention"] = days
+        self.add("retention", details)
+
+    def seal(self) -> Sequence[bytes]:
+        """The entries as they are stored. Counts their tokens, and completes `effects`."""
+        if self._messages:
+            counts = _O200K.messages(self._messages.values())
+            self.effects["tokens"] = sum(counts)
+            for index, tokens in zip(self._messages, counts, strict=True):
+                self._entries[index] = b'%b,"tokens":%d}' % (self._entries[index][:-1], tokens)
+        packed = list(map(pack, self._entries))
+        self.effects["size"] = sum(map(len, packed)) + sum(map(len, self.artifacts.values()))
+        if self.artifacts:
+            self.effects["artifacts"] = list(self.artifacts)
+        return packed
+
+    def _counted(self, what: str, encoded: bytes, limit: int) -> bytes:
+        self.json_size += len(encoded)
+        check_limit(what, len(encoded), "bytes as JSON", limit)
+        check_limit("The write", self.json_size, "bytes as JSON", limits.WRITE_BYTES)
+        return encoded
+
+
+def artifact_id_of(encoded: bytes) -> str:
+    return base64.b32encode(hashlib.sha256(encoded).digest()[:15]).decode().lower()
+
+
+def to_message(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Message:
+    body = entry["message"]
+    if "artifact" in entry:
+        body["content"] = artifacts[entry["artifact"]]
+    is_result = body["role"] in RESULT_ROLES
+    return Message(
+        id=record.id,
+        version=record.version,
+        at=datetime.fromisoformat(entry["at"]) if "at" in entry else to_datetime(record.stored_at),
+        tokens=entry["tokens"],
+        shared_body=body,
+        _is_flat=_NESTED.isdisjoint(map(type, body.values())),
+        shared_metadata=entry.get("metadata", {}),
+        actor_id=entry.get("actor"),
+        service=entry.get("service"),
+        request_id=entry.get("request"),
+        call_ref=entry.get("call"),
+        duration=entry.get("duration"),
+        content_type=entry.get("content_type"),
+        artifact_id=_original_of(entry) if is_result else None,
+        status=entry.get("status", "success") if is_result else None,
+        transient="transient" in entry,
+    )
+
+
+def _original_of(entry: Entry) -> str | None:
+    """A result that is stored in its entry has the id that it would have as an artifact."""
+    if "transient" in entry:
+        return None
+    apart: str | None = entry.get("binary") or entry.get("artifact")
+    return apart or artifact_id_of(to_json(entry["message"].get("content"), checked=False))
+
+
+def to_datetime(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def check_datetime(what: str, at: object) -> datetime:
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise InvalidInput(f"{what} must be a datetime with a time zone, such as datetime.now(UTC).")
+    return at

@@ -1,0 +1,126 @@
+"""The header's fields: state, preferences, documents, settings and profile. Each changes by itself."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from ctxwire.conversation.log.entries import Change, Entry, artifact_id_of
+from ctxwire.conversation.log.lifecycle import status_of
+from ctxwire.conversation.log.log import Log
+from ctxwire.errors import VersionConflict
+from ctxwire.model.fields import DOCUMENT, SETTINGS
+from ctxwire.model.header import Document
+from ctxwire.model.values import check_name, from_json, to_json
+from ctxwire.storage.backend import FieldChanged, Page
+from ctxwire.storage.codec import unpack
+
+_RETRY_FOR = 30.0
+
+
+def field_name(section: str, name: str) -> str:
+    check_name("A name", name)
+    return section + name
+
+
+async def set_field(log: Log, name: str, value: object, *, short_lived: bool = False) -> None:
+    change = log.change()
+    change.set_field(name, await scrubbed(log, name, value), short_lived=short_lived)
+    await log.commit(change)
+
+
+async def update_field(log: Log, name: str, update: Callable[[Any], Any], *, since: Page | None = None) -> Any:
+    """With `since`, it fails if the conversation that this page is of has ended."""
+
+    async def new_value(_name: str, old: object, change: Change) -> object:
+        if since:
+            change.expect_incarnation = since.head["incarnation"]
+        return await scrubbed(log, name, update(old))
+
+    values, _ = await _update_fields(log, [name], new_value)
+    return values[name]
+
+
+async def scrubbed(log: Log, name: str, value: object) -> Any:
+    # A pattern of the user's could take a model's name for personal data.
+    if name == SETTINGS or value is None:
+        return value
+    # Under its name, which can be what marks a number as a phone's or an order's.
+    [redacted] = (await log.scrubber.value({name.rpartition(":")[2]: value})).values()
+    return redacted
+
+
+async def set_documents(log: Log, documents: Mapping[str, Document | None]) -> list[str]:
+    """Returns the ids whose document is now another than it was."""
+
+    async def describe(name: str, old: Any, change: Change) -> object:
+        if (document := documents[name.removeprefix(DOCUMENT)]) is None:
+            return None
+        text, metadata = await log.scrubber.value([document.text, document.metadata])
+        encoded = to_json(text)
+        about = described(document, metadata)
+        if old and old["artifact"] == artifact_id_of(encoded):
+            return {"artifact": old["artifact"], **about}
+        return {"artifact": change.add_artifact("A document", encoded), **about}
+
+    _, changed = await _update_fields(log, [field_name(DOCUMENT, name) for name in documents], describe)
+    return [name.removeprefix(DOCUMENT) for name in changed]
+
+
+def described(document: Document, metadata: object) -> dict[str, object]:
+    return {"metadata": metadata} | ({} if document.kind == "knowledge" else {"kind": document.kind})
+
+
+async def read_documents(log: Log, page: Page | None) -> list[Document]:
+    loaded = section(page, DOCUMENT)
+    texts = await log.artifacts(page, (about["artifact"] for about in loaded.values())) if page else {}
+    return [
+        Document(name, texts[about["artifact"]], about["metadata"], kind=about.get("kind", "knowledge"))
+        for name, about in loaded.items()
+    ]
+
+
+def section(page: Page | None, prefix: str) -> dict[str, Any]:
+    values = ((name, value_of(page, name)) for name in sorted(page.fields if page else ()) if name.startswith(prefix))
+    return {name.removeprefix(prefix): value for name, value in values if value is not None}
+
+
+def value_of(page: Page | None, name: str) -> Any:
+    """None if the field is not set, or if a suspension has ended its short life."""
+    if page is None or (record := page.fields.get(name)) is None:
+        return None
+    entry: Entry = unpack(record.body)
+    was_suspended = record.stored_at < page.head["resumed_at"] or status_of(page.head, page.now) != "active"
+    return None if was_suspended and entry.get("short_lived") else entry.get("value")
+
+
+async def _update_fields(
+    log: Log, names: Sequence[str], update: Callable[[str, Any, Change], Awaitable[Any]]
+) -> tuple[dict[str, Any], list[str]]:
+    """Reads the fields and writes those that `update` changes, again if another writer came between."""
+    deadline = time.monotonic() + _RETRY_FOR
+    for attempt in itertools.count():
+        page = await log.head(fields=names)
+        change, values = log.change(), {}
+        # What was computed from an erased conversation must not begin a new one.
+        change.expect_incarnation = page.head["incarnation"] if page else None
+        for name in names:
+            values[name] = from_json(to_json(await update(name, value_of(page, name), change)))
+            # As JSON, because 1 == True. And against a fresh copy, because `update` may alter its argument.
+            if to_json(values[name], sort_keys=True) != to_json(value_of(page, name), sort_keys=True):
+                setter = page.fields.get(name) if page else None
+                change.set_field(
+                    name, values[name], short_lived=bool(setter and unpack(setter.body).get("short_lived"))
+                )
+                change.expect_fields[name] = setter.id if setter else ""
+        try:
+            if change:
+                await log.commit(change)
+            return values, list(change.expect_fields)
+        except FieldChanged:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(random.uniform(0, 0.004 * 2 ** min(attempt, 7)))
+    raise VersionConflict(f"Other writers kept changing {', '.join(names)} for {_RETRY_FOR:g} seconds.")

@@ -1,0 +1,158 @@
+"""The interface to one conversation's log, on which all of this package is built."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ctxwire.conversation.log.cache import Cache, lineage_of
+from ctxwire.conversation.log.entries import Author, Change
+from ctxwire.conversation.runtime.scrubber import Scrubber
+from ctxwire.conversation.runtime.threads import LARGE, run
+from ctxwire.conversation.runtime.tracing import TracedBackend
+from ctxwire.errors import ConversationDamaged, ConversationNotFound, VersionConflict
+from ctxwire.model.identity import Address
+from ctxwire.model.values import check_name
+from ctxwire.storage.backend import Backend, Page, Read, Receipt, Write
+from ctxwire.storage.codec import unpack, unpacked_size
+from ctxwire.storage.naming import address_text, conversation_name, fingerprint
+from ctxwire.storage.records import tip_of
+from ctxwire.telemetry.providers import is_tracing
+
+# Bounds on one read, so that a long history does not hold up the store's other callers.
+ENTRIES_PER_READ = 1000
+_ARTIFACTS_PER_READ = 50
+
+
+class Committed(NamedTuple):
+    version: int
+    replayed: bool
+    write_id: str
+
+
+class HistoryChanged(Exception):
+    """The conversation ended or rolled back between two reads, so its versions may now mean other entries."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogStore:
+    """Where a tenant's logs are, and what all of them are written with."""
+
+    backend: Backend
+    cache: Cache
+    scrubber: Scrubber
+    now: Callable[[], int]
+    # The name that each entry records, and the seconds for which a turn is leased.
+    service: str | None
+    lease: float
+
+
+class Log:
+    """One conversation's log. All that `Conversation` does is made of `commit`, `read` and `head`.
+
+    With `renew` False, a read neither keeps the conversation alive nor brings it back into Redis.
+    `author` is asked at each write, since a handle can serve several requests and turns.
+    """
+
+    def __init__(self, store: LogStore, address: Address, renew: bool, author: Callable[[], Author]) -> None:
+        self.store = store
+        self.backend = store.backend
+        self.cache = store.cache
+        self.scrubber = store.scrubber
+        self.address = address
+        self.renew = renew
+        self.author = author
+        self.name = conversation_name(address)
+        self._address_text = address_text(address)
+
+    def written_by(self, author: Author) -> "Log":
+        """Returns the same log with a fixed author, for a write that another task may make."""
+        return Log(self.store, self.address, self.renew, lambda: author)
+
+    def read(self, read: Read) -> Awaitable[Page | None]:
+        """Makes one call to the store. The page is None if there is no such conversation."""
+        return self._traced().read(self.name, read)
+
+    def write(self, write: Write) -> Awaitable[Receipt]:
+        """Makes one call to the store, with a write that `prepare` has made."""
+        return self._traced().write(self.name, write)
+
+    def change(self) -> Change:
+        return Change(self.author())
+
+    async def commit(self, change: Change, *, key: str | None = None, expect_version: int | None = None) -> Committed:
+        if key is not None:
+            check_name("key", key)
+
+        def sealed() -> Write:
+            if key is not None:
+                change.effects["key"] = fingerprint(key.encode())
+                change.effects["digest"] = change.digest()
+            # Without the caller's key, the write's own id still makes the backend's retries safe.
+            return self.prepare(change, secrets.token_urlsafe(12), expect_version)
+
+        write = await run(sealed, in_thread=change.json_size >= LARGE)
+        while True:
+            try:
+                write_id, version = await self.write(write)
+                return Committed(version, write_id != write.id, write_id)
+            except VersionConflict:
+                if (expected := write.expect_version) is None or not (later := await self._after_summaries(expected)):
+                    raise
+                write = write._replace(expect_version=later)
+
+    async def _after_summaries(self, version: int) -> int | None:
+        """A later version, if only summaries follow this one. They change no message, so they are no conflict."""
+        page = await self.read(Read(version, limit=4, renew=False))
+        if page and page.entries and all(unpack(record.body)["kind"] == "summary" for record in page.entries):
+            return page.entries[-1].version
+        return None
+
+    def prepare(self, change: Change, write_id: str, expect_version: int | None, stored_at: int | None = None) -> Write:
+        return Write(
+            write_id,
+            self._address_text,
+            change.seal(),
+            change.effects,
+            change.artifacts,
+            change.resumes,
+            stored_at,
+            change.author.turn_id,
+            change.author.minted_at,
+            change.expect_incarnation,
+            expect_version,
+            change.expect_fields,
+        )
+
+    async def head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page | None:
+        return await self.read(Read(fields=fields, artifacts=artifacts, renew=self.renew))
+
+    async def existing_head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page:
+        if (page := await self.head(fields=fields, artifacts=artifacts)) is None:
+            conversation_id = self.address.conversation_id
+            raise ConversationNotFound(f"The conversation {conversation_id} was never written, expired or was erased.")
+        return page
+
+    async def read_more(self, first: Page, read: Read) -> Page:
+        """More of the history that `first` is of, or HistoryChanged."""
+        page = await self.read(read._replace(renew=False, known=tip_of(first.head)))
+        if page is None or not page.holds_known or lineage_of(page) != lineage_of(first):
+            raise HistoryChanged
+        return page
+
+    async def artifacts(self, first: Page, ids: Iterable[str]) -> dict[str, Any]:
+        wanted, values = list(dict.fromkeys(ids)), {}
+        for start in range(0, len(wanted), _ARTIFACTS_PER_READ):
+            page = await self.read_more(first, Read(artifacts=wanted[start : start + _ARTIFACTS_PER_READ]))
+            values.update(await unpack_artifacts(page))
+        if len(values) < len(wanted):
+            raise ConversationDamaged("The store has lost a tool result or a document of this conversation.")
+        return values
+
+    def _traced(self) -> Backend | TracedBackend:
+        return TracedBackend(self.backend, self.address.conversation_id) if is_tracing() else self.backend
+
+
+async def unpack_artifacts(page: Page) -> dict[str, Any]:
+    size = sum(map(unpacked_size, page.artifacts.values()))
+    return await run(lambda: {name: unpack(stored) for name, stored in page.artifacts.items()}, in_thread=size >= LARGE)

@@ -1,0 +1,176 @@
+"""Reads a conversation's messages, from the cache as far as the store vouches for it."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from ctxwire.conversation.log.cache import Seen, View
+from ctxwire.conversation.log.entries import Entry, to_message
+from ctxwire.conversation.log.log import ENTRIES_PER_READ, HistoryChanged, Log
+from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden
+from ctxwire.errors import StoreUnavailable
+from ctxwire.model.messages import Message
+from ctxwire.storage.backend import Page, Read
+from ctxwire.storage.codec import unpack
+from ctxwire.storage.naming import fingerprint
+from ctxwire.storage.records import Record
+from ctxwire.telemetry import metrics
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ATTEMPTS = 5
+# The bytes that a cached entry takes beside its JSON.
+_OVERHEAD = 700
+# Reading over a gap this wide costs less than another round trip.
+_GAP = 40
+
+
+def of_one_history(read: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+    """Begins a reading again if the history changed under it."""
+
+    @functools.wraps(read)
+    async def again_if_changed(*args: P.args, **kwargs: P.kwargs) -> T:
+        for _ in range(_ATTEMPTS):
+            try:
+                return await read(*args, **kwargs)
+            except HistoryChanged:
+                continue
+        raise StoreUnavailable("The conversation was erased or rolled back again and again while it was being read.")
+
+    return again_if_changed
+
+
+@of_one_history
+async def read_messages(
+    log: Log,
+    *,
+    after: int = 0,
+    before: int | None = None,
+    count: int | None = None,
+    newest: bool = False,
+    fields: Sequence[str] | None = (),
+) -> tuple[Page | None, list[Message]]:
+    """The visible messages in a range, oldest first, and the head as of the same version."""
+    limit = ENTRIES_PER_READ if count is None else min(count, ENTRIES_PER_READ)
+    if (opened := await open_view(log, after=after, before=before, limit=limit, newest=newest, fields=fields)) is None:
+        return None, []
+    page, view = opened
+    hidden = hidden_edges(rewinds) if (rewinds := page.head["rewinds"]) else []
+
+    found: list[Message] = []
+    cached, latest = view.entries, page.head["version"]
+    end = latest + 1 if before is None else min(before, latest + 1)
+    versions = range(0) if count == 0 else range(end - 1, after, -1) if newest else range(after + 1, end)
+    for version in versions:
+        if hidden and is_hidden(version, hidden):
+            continue
+        if (seen := cached.get(version)) is None:
+            limit = min(limit * 4, ENTRIES_PER_READ)
+            ahead = versions[versions.index(version) :][:limit]
+            gap = list(itertools.takewhile(lambda later: later not in cached, ahead))
+            more = await log.read_more(page, Read(min(gap) - 1, max(gap) + 1, len(gap)))
+            await _decode(log, page, view, more.entries, hidden)
+            seen = cached[version]
+        if seen.message is not None:
+            found.append(seen.message)
+            if len(found) == count:
+                break
+    return page, found[::-1] if newest else found
+
+
+async def read_tail(log: Log, stops: Callable[[Message], bool], *, before: int | None = None) -> list[Message]:
+    """The messages after the last one that `stops`, oldest first. Its cost follows their number, not the history's."""
+    count = 32
+    while True:
+        _, messages = await read_messages(log, before=before, count=count, newest=True)
+        tail = list(itertools.takewhile(lambda message: not stops(message), reversed(messages)))
+        if len(tail) < count:
+            return tail[::-1]
+        count *= 4
+
+
+@of_one_history
+async def message_with_key(log: Log, key: str) -> Message | None:
+    page = await log.read(Read(renew=log.renew, key=fingerprint(key.encode())))
+    if page is None or not page.keyed_version:
+        return None
+    version = page.keyed_version
+    [record] = (await log.read_more(page, Read(after=version - 1, limit=1))).entries
+    entry = unpack(record.body)
+    artifacts = await log.artifacts(page, [entry["artifact"]] if "artifact" in entry else [])
+    return _seen(record, entry, artifacts).message
+
+
+async def open_view(
+    log: Log,
+    *,
+    after: int = 0,
+    before: int | None = None,
+    limit: int = ENTRIES_PER_READ,
+    newest: bool = False,
+    fields: Sequence[str] | None = (),
+) -> tuple[Page, View] | None:
+    """Reads the head, and the entries in a range that are newer than the cache."""
+    cache, name = log.cache, log.name
+    known = cache.tip(name)
+    read = Read(max(after, known.version) if known else after, before, limit, newest, fields, (), log.renew, known)
+    page = await log.read(read)
+    if page is None:
+        cache.drop(name)
+        return None
+    view = cache.view(name, known, page)
+    if log.renew:
+        metrics.CACHE_LOOKUPS.count("history", "hit" if view.entries else "miss")
+    if page.entries:
+        await _decode(log, page, view, page.entries, hidden_edges(rewinds) if (rewinds := page.head["rewinds"]) else [])
+    return page, view
+
+
+async def load_entries(log: Log, page: Page, view: View, versions: range) -> None:
+    """Puts all of these in the view, also those that a rewind hides."""
+    for version in versions:
+        if version not in view.entries:
+            ahead = range(version, min(version + ENTRIES_PER_READ, versions.stop))
+            count = sum(1 for _ in itertools.takewhile(lambda later: later not in view.entries, ahead))
+            more = await log.read_more(page, Read(version - 1, version + count, count))
+            await _decode(log, page, view, more.entries, [])
+
+
+def spans_over(versions: Iterable[int]) -> list[range]:
+    """The ranges to read for these versions, oldest first."""
+    spans: list[range] = []
+    for version in sorted(versions):
+        first = spans.pop().start if spans and version - spans[-1][-1] <= _GAP else version
+        spans.append(range(first, version + 1))
+    return spans
+
+
+async def _decode(log: Log, page: Page, view: View, records: list[Record], hidden: list[int]) -> None:
+    decoded: dict[int, Seen] = {}
+    with_artifacts: list[tuple[Record, Entry]] = []
+    for record in records:
+        if record.version not in view.entries and not (hidden and is_hidden(record.version, hidden)):
+            if "artifact" in (entry := unpack(record.body)):
+                with_artifacts.append((record, entry))
+            else:
+                decoded[record.version] = _seen(record, entry, {})
+    if with_artifacts:
+        artifacts = await log.artifacts(page, (entry["artifact"] for _, entry in with_artifacts))
+        decoded |= {record.version: _seen(record, entry, artifacts) for record, entry in with_artifacts}
+    log.cache.fill(log.name, view, decoded)
+
+
+def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Seen:
+    if entry["kind"] != "message":
+        return Seen(record.id, None, _OVERHEAD + _memory_of(entry), entry, record.stored_at)
+    message = to_message(record, entry, artifacts)
+    size = _OVERHEAD + _memory_of(entry["message"]) + (_memory_of(entry["metadata"]) if "metadata" in entry else 0)
+    return Seen(record.id, message, size)
+
+
+def _memory_of(value: Any) -> int:
+    parts = value.values() if type(value) is dict else value if type(value) is list else ()
+    return sys.getsizeof(value) + sum([part.__sizeof__() if type(part) is str else _memory_of(part) for part in parts])

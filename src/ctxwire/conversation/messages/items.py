@@ -1,0 +1,93 @@
+"""Keeps an agent framework's own items whole, beside the chat messages that other services see of them."""
+
+from typing import Any, NamedTuple
+
+from ctxwire.conversation.log.cache import Seen
+from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
+from ctxwire.conversation.log.reader import load_entries, of_one_history, open_view
+from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden
+from ctxwire.conversation.runtime.threads import is_large, run
+from ctxwire.model.messages import ChatMessage, check_message
+from ctxwire.model.values import copy_json, from_json, to_json
+
+# Fields and summaries lie between the items, so a read asks for so many more entries than it needs items.
+_SPARE_ENTRIES = 8
+
+
+class Item(NamedTuple):
+    """One step of a conversation, in the form that other services see and in the framework's own.
+
+    `message` is None if the step has no chat form, and `native` is None if someone else wrote it.
+    `version` is set on what was read.
+    """
+
+    message: ChatMessage | None
+    native: dict[str, Any] | None
+    version: int = 0
+
+
+class Items:
+    """A conversation as an agent framework's adapter reads and writes it. `Conversation.items()` makes one."""
+
+    def __init__(self, log: Log, framework: str) -> None:
+        self._log = log
+        self._framework = framework
+
+    async def append(self, *items: Item, rewind_to: int | None = None, expect_version: int | None = None) -> None:
+        """Adds the items, all or none. `rewind_to`, `expect_version` and the errors are those of `append`."""
+        change = self._log.change()
+        if rewind_to is not None:
+            change.add_rewind(rewind_to)
+        redact = self._log.scrubber.messages
+        messages = iter(await redact([check_message(item.message) for item in items if item.message]))
+        # As messages, which keeps their ids and encrypted parts intact.
+        natives = iter(await redact([from_json(to_json(item.native)) for item in items if item.native is not None]))
+
+        def add_all() -> None:
+            for item in items:
+                metadata = None if item.native is None else {self._framework: next(natives)}
+                if item.message:
+                    change.add_message(next(messages), metadata=metadata)
+                else:
+                    change.add("item", {"metadata": metadata}, "An item")
+
+        await run(add_all, in_thread=is_large(items))
+        if change:
+            await self._log.commit(change, expect_version=expect_version)
+
+    @of_one_history
+    async def read(self, *, last: int | None = None) -> tuple[int, list[Item]]:
+        """Returns the conversation's version, and its visible items, oldest first: all, or the `last` few."""
+        step = ENTRIES_PER_READ if last is None else min(last + _SPARE_ENTRIES, ENTRIES_PER_READ)
+        opened = await open_view(self._log, limit=step, newest=True)
+        if opened is None:
+            return 0, []
+        page, view = opened
+        latest = page.head["version"]
+        hidden = hidden_edges(page.head["rewinds"])
+        found: list[Item] = []
+        for version in range(latest, 0, -1):
+            if len(found) == last:
+                break
+            if is_hidden(version, hidden):
+                continue
+            if version not in view.entries:
+                await load_entries(self._log, page, view, range(max(version - step, 0) + 1, version + 1))
+            item = self._item_in(view.entries[version], version)
+            if item:
+                found.append(item)
+        return latest, found[::-1]
+
+    async def clear(self) -> None:
+        """Hides everything with a rewind, so that past prompts can still be rebuilt. It begins no conversation."""
+        if await self._log.head():
+            await self.append(rewind_to=0)
+
+    def _item_in(self, seen: Seen, version: int) -> Item | None:
+        if seen.message:
+            native = seen.message.metadata.get(self._framework)
+            # Another writer may have a note of its own under this name.
+            return Item(seen.message.to_openai(), native if isinstance(native, dict) else None, version)
+        if seen.entry and seen.entry["kind"] == "item" and self._framework in seen.entry["metadata"]:
+            return Item(None, copy_json(seen.entry["metadata"][self._framework]), version)
+        return None

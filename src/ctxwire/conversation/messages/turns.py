@@ -1,0 +1,217 @@
+"""One turn at a time: a lease in the store that its holder renews."""
+
+import asyncio
+import contextvars
+import logging
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.runtime.shield import once_shielded
+from ctxwire.conversation.runtime.tracing import store_span
+from ctxwire.errors import ConversationBusy, CtxwireError, NoContext, StoreUnavailable, TurnLost
+from ctxwire.model.values import check_number
+from ctxwire.propagation.context import (
+    Cleanup,
+    RequestContext,
+    Turn,
+    current_context,
+    current_turn,
+    ended_with_request,
+    enter_turn,
+    leave_turn,
+)
+from ctxwire.storage.backend import LeaseAction, TurnParked
+from ctxwire.telemetry import metrics
+
+logger = logging.getLogger("ctxwire")
+
+_LONGEST_POLL = 0.1
+# A route's block cannot see whether the route returns a stream. So its turn is parked for the moment that a response
+# takes to begin, and is then resumed or released. If the route goes on working instead, the turn lapses.
+_PARKED_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteTurn:
+    """A turn that another process holds. It runs out after `lease` seconds, unless it is renewed."""
+
+    id: str
+    lease: float
+
+
+class Lease:
+    def __init__(self, log: Log, *, renews: bool = True) -> None:
+        """One that is taken for a remote caller is theirs to renew."""
+        self._renews = renews
+        self.turn = Turn(secrets.token_hex(16))
+        self.release = once_shielded(self._release)
+        self._log = log
+        self._seconds = log.store.lease
+        self._renewal: asyncio.Task[None] | None = None
+
+    async def take(self, holder: object, wait: float, take_over: bool) -> Turn:
+        """This lease's turn, or the one that the holder is in already."""
+        check_number("wait", wait)
+        if joined := current_turn(holder):
+            if await self.ask("check", joined):
+                return joined
+            if not (take_over or joined.ended):
+                raise TurnLost("The turn that this request is part of ran out or was taken over.")
+
+        try:
+            with store_span("take_turn", self._log.address.conversation_id):
+                await self._acquire(wait, take_over)
+        except asyncio.CancelledError:
+            # The store may have granted it all the same.
+            await self.release()
+            raise
+        if self._renews:
+            self._start_renewing()
+        return self.turn
+
+    async def park(self, request: RequestContext, holder: object) -> None:
+        """Ends the turn for its block, and leaves it to the request in case its response is streamed."""
+        request.releases.append(self.release)
+        await self._stop_renewing()
+        # A failure is the release's to report.
+        with suppress(StoreUnavailable):
+            if await self.ask("park", self.turn):
+                self.turn.ended = True
+        # Another object, since work that the block has left behind must not come back under the turn.
+        self.turn = Turn(self.turn.id, ended=True)
+        _give_to(request, holder, self.turn)
+        request.parked[self._log.name] = self
+
+    async def resume(self) -> None:
+        # Also if it cannot be had again, so that the reply is refused and does not overlap another turn.
+        self.turn.ended = False
+        with suppress(CtxwireError):
+            if await self.ask("acquire", self.turn):
+                self._start_renewing()
+
+    async def _acquire(self, wait: float, take_over: bool) -> None:
+        deadline, pause = time.monotonic() + wait, 0.01
+        while True:
+            await self._release_parked()
+            patience = 0.0
+            try:
+                if await self.ask("take_over" if take_over else "acquire", self.turn):
+                    break
+            except TurnParked:
+                patience = 2 * _PARKED_SECONDS
+            left = deadline + patience - time.monotonic()
+            if left <= 0:
+                metrics.TURNS.count("busy")
+                raise ConversationBusy("Another turn of this conversation is under way. Try again when it has ended.")
+            await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
+            pause = min(pause * 2, _LONGEST_POLL)
+        metrics.TURNS.count("taken")
+
+    async def _release_parked(self) -> None:
+        """A request does not wait for its own earlier block."""
+        request = current_context()
+        if isinstance(request, RequestContext) and self._log.name in request.parked:
+            await request.parked.pop(self._log.name).release()
+
+    def _start_renewing(self) -> None:
+        self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            # A third, so that one renewal can fail without the lease running out.
+            await asyncio.sleep(self._seconds / 3)
+            try:
+                if not await self.ask("renew", self.turn):
+                    return
+            except StoreUnavailable as error:
+                logger.warning("Could not renew a turn: %s", error)
+
+    async def _stop_renewing(self) -> None:
+        if self._renewal and (loop := self._renewal.get_loop()) is not asyncio.get_running_loop():
+            # Taken through blocking(), and released by the middleware.
+            loop.call_soon_threadsafe(self._renewal.cancel)
+        elif self._renewal:
+            self._renewal.cancel()
+            await asyncio.wait([self._renewal])
+
+    async def _release(self) -> None:
+        await self._stop_renewing()
+        try:
+            with store_span("release_turn", self._log.address.conversation_id):
+                if await self.ask("release", self.turn):
+                    self.turn.ended = True
+        except StoreUnavailable as error:
+            logger.warning("Could not release a turn, which runs out within %g seconds: %s", self._seconds, error)
+
+    async def ask(self, action: LeaseAction, turn: Turn) -> bool:
+        seconds = _PARKED_SECONDS if action == "park" else self._seconds
+        return await self._log.backend.lease(self._log.name, action, turn.id, int(seconds * 1000))
+
+
+@asynccontextmanager
+async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: bool) -> AsyncIterator[None]:
+    if (turn := await lease.take(holder, wait, take_over)) is not lease.turn:
+        # A copy that lasts as long as this block, so that its writes are fenced if the turn ends first.
+        enter_turn(holder, joined := Turn(turn.id))
+        try:
+            yield
+        finally:
+            joined.ended = True
+        return
+    enter_turn(holder, lease.turn)
+    with ended_with_request(lease.release):
+        try:
+            yield
+        except BaseException:
+            leave_turn(lease.turn)
+            await lease.release()
+            raise
+        leave_turn(lease.turn)
+        request = current_context()
+        if isinstance(request, RequestContext) and request.awaits_response:
+            await lease.park(request, holder)
+        else:
+            await lease.release()
+
+
+async def turn_for_request(lease: Lease, holder: object, wait: float, take_over: bool) -> None:
+    request = current_context()
+    if not isinstance(request, RequestContext):
+        raise NoContext("hold_turn() needs a middleware to release it. Outside a request, use `async with turn()`.")
+    if await lease.take(holder, wait, take_over) is lease.turn:
+        request.releases.append(lease.release)
+        _give_to(request, holder, lease.turn)
+
+
+async def take_remote_turn(log: Log, holder: object, wait: float, take_over: bool) -> RemoteTurn:
+    turn = await Lease(log, renews=False).take(holder, wait, take_over)
+    return RemoteTurn(turn.id, log.store.lease)
+
+
+async def ask_for_remote_turn(log: Log, holder: object, action: LeaseAction) -> RemoteTurn | None:
+    """Renews or releases the holder's turn. Returns None if it has none, or the store refuses."""
+    turn = current_turn(holder)
+    if turn is None or not await Lease(log).ask(action, turn):
+        return None
+    return RemoteTurn(turn.id, log.store.lease)
+
+
+def claim_parked_turn(name: str) -> Cleanup | None:
+    """Makes this request's parked turn current again, for a reply. Await what it returns before the reply begins."""
+    request = current_context()
+    if not isinstance(request, RequestContext) or name not in request.parked:
+        return None
+    request.parked[name].turn.ended = False
+    return request.resume_turns
+
+
+def _give_to(request: RequestContext, holder: object, turn: Turn) -> None:
+    if holder is request:
+        request.turn = turn
+    else:
+        enter_turn(holder, turn)

@@ -1,0 +1,103 @@
+"""Tells of a prompt in a log line, in its span and in the metrics."""
+
+import logging
+from contextlib import suppress
+
+from opentelemetry.trace import Span
+
+from ctxwire.assembly.policies.plans import Plan
+from ctxwire.assembly.policies.simple import Window
+from ctxwire.assembly.prompt import Prompt, Reason, Snapshot
+from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.prompts.request import Request
+from ctxwire.errors import LimitExceeded
+from ctxwire.model.messages import ChatMessage
+from ctxwire.propagation.context import current_token
+from ctxwire.telemetry import content, metrics
+from ctxwire.telemetry.instruments import are_on
+from ctxwire.telemetry.logs import log_figures
+from ctxwire.telemetry.tracing import Trace
+
+logger = logging.getLogger("ctxwire.prompts")
+
+OUTCOMES = ("kept", "recalled", "summarised", "dropped")
+OUTCOME_OF: dict[Reason, str] = {
+    "system": "kept",
+    "turn": "kept",
+    "window": "kept",
+    "pinned": "recalled",
+    "referred": "recalled",
+    "recalled": "recalled",
+    "spare": "recalled",
+    "summarised": "summarised",
+    "low value": "dropped",
+    "no room": "dropped",
+    "superseded": "dropped",
+    "stray": "dropped",
+}
+_FOR_THE_QUESTION = frozenset({"recalled", "referred"})
+_BEFORE_THE_WINDOW = _FOR_THE_QUESTION | {"pinned", "spare", "summarised", "low value"}
+
+
+def tally(snapshot: Snapshot) -> dict[str, int]:
+    """How many messages had each outcome."""
+    counts = dict.fromkeys(OUTCOMES, 0)
+    for decision in snapshot.decisions:
+        counts[OUTCOME_OF[decision.reason]] += decision.count
+    return counts
+
+
+def report(prompt: Prompt, plan: Plan) -> None:
+    if logger.isEnabledFor(logging.INFO):
+        snapshot, trace = prompt.snapshot, Trace.recording() or current_token()
+        ids = {"conversation_id": snapshot.conversation_id, "request_id": snapshot.request_id}
+        log_figures(logger, "prompt", {**ids, "trace_id": trace and trace.trace_id, **_figures(prompt)})
+    if are_on():
+        _count(prompt, plan)
+
+
+async def describe(assembling: Span, log: Log, request: Request, prompt: Prompt) -> None:
+    assembling.set_attributes({f"ctxwire.{name}": one for name, one in _figures(prompt).items() if one is not None})
+    if request.model:
+        assembling.set_attribute("gen_ai.request.model", request.model)
+    await capture(assembling, "gen_ai.input.messages", log, prompt.messages)
+
+
+async def capture(on: Span, attribute: str, log: Log, messages: list[ChatMessage], **beside: object) -> None:
+    """Only if content is to be captured. The redactor applies, and what is too large for it is left out."""
+    if content.is_captured():
+        with suppress(LimitExceeded):
+            on.set_attribute(attribute, content.as_attribute(await log.scrubber.messages(messages), **beside))
+
+
+def _figures(prompt: Prompt) -> dict[str, str | int | None]:
+    """Of documents and entities only how many, since their ids and values may be a user's words."""
+    snapshot = prompt.snapshot
+    return {
+        "snapshot_id": snapshot.id,
+        "version": snapshot.version,
+        "policy": snapshot.policy,
+        "budget": snapshot.budget,
+        "limit": snapshot.limit,
+        "demand": snapshot.demand,
+        "tokens": prompt.tokens,
+        **{f"{part}_tokens": tokens for part, tokens in snapshot.tokens.items()},
+        "truncated": snapshot.truncated,
+        **{f"{outcome}_messages": count for outcome, count in tally(snapshot).items()},
+        "compressed_messages": len(snapshot.compressed),
+        "documents": len(snapshot.documents),
+        "omitted_documents": len(snapshot.omitted_documents),
+        "summary_version": snapshot.summary,
+    }
+
+
+def _count(prompt: Prompt, plan: Plan) -> None:
+    snapshot = prompt.snapshot
+    metrics.PROMPTS.count(snapshot.policy, "trimmed" if snapshot.truncated else "whole")
+    for part, tokens in snapshot.tokens.items():
+        if tokens and part != "reserve":
+            metrics.PROMPT_TOKENS.observe(tokens, part)
+    if snapshot.truncated and not isinstance(plan.policy, Window):
+        reasons = {decision.reason for decision in snapshot.decisions}
+        if reasons & _BEFORE_THE_WINDOW:
+            metrics.RECALLS.count(snapshot.policy, "hit" if reasons & _FOR_THE_QUESTION else "miss")

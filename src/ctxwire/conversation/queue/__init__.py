@@ -1,0 +1,1 @@
+"""Tool results as events, which a worker records."""

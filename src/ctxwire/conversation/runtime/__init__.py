@@ -1,0 +1,1 @@
+"""What the rest leans on: threads, background tasks, tracing, redaction and profiles."""

@@ -1,0 +1,1 @@
+"""Compression within a conversation, with hints from the store's models."""

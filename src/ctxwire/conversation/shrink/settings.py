@@ -1,0 +1,12 @@
+"""What a store was told about compression."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ctxwire.conversation.shrink.advisers import Advisers
+from ctxwire.model.compressors import Compressor
+
+
+class ShrinkSettings(NamedTuple):
+    compressors: Mapping[str, Compressor]
+    advisers: Advisers

@@ -1,0 +1,1 @@
+"""Tool results, and the originals that are kept beside them."""

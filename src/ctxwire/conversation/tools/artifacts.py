@@ -1,0 +1,46 @@
+"""Fetches and searches the originals of tool results."""
+
+import base64
+
+from ctxwire.compression.media import describe_binary
+from ctxwire.conversation.log.log import Log, unpack_artifacts
+from ctxwire.conversation.log.reader import read_messages
+from ctxwire.conversation.runtime.threads import is_large, run
+from ctxwire.conversation.shrink.advisers import Advisers
+from ctxwire.conversation.shrink.hints import with_hints
+from ctxwire.conversation.shrink.shrinker import Payload, Shrinker, origin_of
+from ctxwire.counting import TokenCounter
+from ctxwire.model.messages import Message, text_of
+from ctxwire.model.values import check_count, check_name, check_text
+
+
+async def fetch(log: Log, artifact_id: str) -> str | bytes | None:
+    check_name("artifact_id", artifact_id)
+    stored = (await unpack_artifacts(await log.existing_head(artifacts=[artifact_id]))).get(artifact_id)
+    if isinstance(stored, dict):
+        return await run(lambda: base64.b64decode(stored["base64"]), in_thread=is_large(stored))
+    if stored is not None:
+        return text_of({"content": stored})
+    # A small result is in its entry.
+    _, history = await read_messages(log)
+    result = _result_with(artifact_id, history)
+    return text_of(result.to_openai()) if result else None
+
+
+async def search(log: Log, advisers: Advisers, artifact_id: str, query: str, budget: int) -> str | None:
+    check_text("query", query)
+    check_count("budget", budget)
+    if (original := await fetch(log, artifact_id)) is None:
+        return None
+    page, history = await read_messages(log)
+    content_type = result.content_type if (result := _result_with(artifact_id, history)) else None
+    text = original if isinstance(original, str) else describe_binary(len(original), content_type)
+    origin = origin_of(artifact_id)
+    payload = Payload(id=artifact_id, text=text, query=query, content_type=content_type, tool=None, origin=origin)
+    # Without users' compressors, which would leave out again what they left out of the prompt.
+    shrinker = Shrinker({}, log.cache.memo(log.name, page), TokenCounter())
+    return await with_hints(log, advisers, shrinker, lambda: shrinker.shrink(payload, budget), in_thread=is_large(text))
+
+
+def _result_with(artifact_id: str, history: list[Message]) -> Message | None:
+    return next((message for message in reversed(history) if message.artifact_id == artifact_id), None)

@@ -1,0 +1,135 @@
+"""What stands before every endpoint: who is calling, and for whom."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ctxwire.asgi.conversation_ids import only_id
+from ctxwire.asgi.gateway import GatewayMiddleware
+from ctxwire.asgi.problems import Unauthenticated, refuse
+from ctxwire.errors import InvalidInput, InvalidToken
+from ctxwire.model.identity import Identity
+from ctxwire.propagation.context import RequestContext
+from ctxwire.propagation.incoming import pick, read_token
+from ctxwire.propagation.signed_identity import IDENTITY_HEADER, Credential, decode_identity
+from ctxwire.propagation.token import TOKEN_HEADER, decode_token
+from ctxwire.propagation.verifiers import Verifier
+from ctxwire.proxy.auth.logins import Logins
+from ctxwire.proxy.errors import CallerLeft, Forbidden
+from ctxwire.telemetry.tracing import Trace
+
+# In the scope: the headers as the caller sent them, with the context headers that the middleware drops.
+_SENT = "ctxwire.sent_headers"
+
+
+class Entrance(GatewayMiddleware):
+    """Admits users, each for themselves alone, with the options of a route."""
+
+    def __init__(
+        self,
+        endpoint: ASGIApp,
+        logins: Logins,
+        *,
+        public: bool = False,
+        stateless: bool = False,
+        keep_authorization: bool = False,
+        **minting: Any,
+    ) -> None:
+        super().__init__(self._enter, identify=self._log_in, **minting)
+        self._endpoint = endpoint
+        self._logins = logins
+        self._public = public
+        self._stateless = stateless
+        self._keep_authorization = keep_authorization
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[_SENT] = Headers(raw=scope["headers"])
+        await super().__call__(scope, receive, send)
+
+    def _named_ids(self, connection: HTTPConnection) -> list[str]:
+        return [] if self._stateless else super()._named_ids(connection)
+
+    async def _admit(
+        self, connection: HTTPConnection, named: list[str], request_id: str, trace: Trace
+    ) -> RequestContext:
+        try:
+            return await super()._admit(connection, named, request_id, trace)
+        except Unauthenticated:
+            if not self._public:
+                raise
+            return RequestContext(None, self._store)
+
+    async def _log_in(self, connection: HTTPConnection) -> Identity:
+        if self._logins.service(connection):
+            raise Forbidden("A service's key opens only the model's endpoints.")
+        identity = await self._logins.user(connection)
+        if identity is None:
+            raise Unauthenticated('Send a valid key or JWT, as "Authorization: Bearer …".')
+        for claims in _unverified_claims(connection.scope[_SENT]):
+            # To drop them would put every user that this caller serves into the caller's own conversations.
+            if (claims.tenant_id, claims.user_id) != (identity.tenant_id, identity.user_id):
+                raise Forbidden(
+                    "The context headers are another user's than the login. "
+                    "To call the model for its users, a backend needs a key with service = true."
+                )
+        if not self._keep_authorization:
+            _forget_login(connection.scope)
+        return identity
+
+    async def _enter(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._endpoint(scope, receive, send)
+        except HTTPException as error:
+            await refuse(error, scope, receive, send)
+        except CallerLeft:
+            return
+
+
+class ModelEntrance(Entrance):
+    """Also admits a service, for the user and the conversation that its context token names."""
+
+    async def _admit(
+        self, connection: HTTPConnection, named: list[str], request_id: str, trace: Trace
+    ) -> RequestContext:
+        service = self._logins.service(connection)
+        if service is None:
+            return await super()._admit(connection, named, request_id, trace)
+        _forget_login(connection.scope)
+        sent: Headers = connection.scope[_SENT]
+        conversation_id = only_id(named)
+        if TOKEN_HEADER not in sent:
+            if conversation_id is not None:
+                raise Forbidden("A service has no conversations of its own. Send the user's context token.")
+            return RequestContext(None, self._store)
+
+        # It is used as it came. A new one would be younger than an erasure that this one is older than.
+        token, turn = read_token(pick(sent.raw), Verifier(self._keyring, self._audience))
+        if service.tenant_id not in (None, token.tenant_id):
+            raise Forbidden("The context token is of another tenant than the service's key.")
+        if conversation_id not in (None, token.conversation_id):
+            raise InvalidInput("X-Conversation-Id names another conversation than the context token does.")
+        return RequestContext(token, self._store, trace, turn)
+
+
+def _unverified_claims(sent: Headers) -> Iterator[Credential]:
+    """They are good only for refusing. A credential that has expired, or is of another key, still says whose it is."""
+    for encoded in sent.getlist(TOKEN_HEADER):
+        with suppress(InvalidToken):
+            yield decode_token(encoded, "")
+    for jwt in sent.getlist(IDENTITY_HEADER):
+        with suppress(InvalidToken):
+            yield decode_identity(jwt)
+
+
+def _forget_login(scope: Scope) -> None:
+    scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
+    if scope["type"] == "websocket":
+        pairs = scope["query_string"].split(b"&")
+        kept = (pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) != b"access_token")
+        scope["query_string"] = b"&".join(kept)

@@ -1,0 +1,1 @@
+"""The gateway as an HTTP and WebSocket relay."""
