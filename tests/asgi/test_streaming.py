@@ -17,6 +17,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from ctxwire import ContextMiddleware, ConversationBusy, TurnLost, current_conversation
+from ctxwire.conversation.messages import turns
 from ctxwire.testing import signed_headers
 from tests.support.apps import request, service
 from tests.support.chat import contents, user
@@ -225,8 +226,10 @@ async def test_a_stream_whose_turn_was_taken_over_stores_nothing(keyring, store,
 
 
 async def test_a_route_that_goes_on_after_its_block_holds_up_neither_itself_nor_others(
-    keyring, store, conversation, headers
+    keyring, store, conversation, headers, monkeypatch
 ):
+    monkeypatch.setattr(turns, "_PARKED_SECONDS", 0.5)
+
     async def endpoint(request):
         for text in "ab":
             async with current_conversation().turn():
@@ -237,3 +240,18 @@ async def test_a_route_that_goes_on_after_its_block_holds_up_neither_itself_nor_
 
     assert (await request(service(endpoint, keyring=keyring, store=store), headers)).json() is True
     assert await contents(conversation) == ["a", "b", "under no turn"]
+
+
+async def test_a_service_further_down_takes_a_parked_turn_at_once(keyring, store, headers, monkeypatch):
+    monkeypatch.setattr(turns, "_PARKED_SECONDS", 3600)
+
+    async def further_down(request):
+        return JSONResponse(await is_free(current_conversation()))
+
+    async def endpoint(_):
+        async with current_conversation().turn():
+            pass
+        answer = await as_another_request(request, service(further_down, keyring=keyring, store=store), headers)
+        return JSONResponse(answer.json())
+
+    assert (await request(service(endpoint, keyring=keyring, store=store), headers)).json() is True

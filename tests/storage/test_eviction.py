@@ -68,14 +68,21 @@ async def test_with_no_archive_another_loss_is_an_error_for_that_one_alone(store
     assert await conversation.state() == {}
 
 
-async def test_an_export_gives_all_sound_conversations_and_then_names_a_damaged_one(store, conversation, evict):
+@pytest.mark.parametrize("whose", [{}, {"user_id": "alice"}], ids=["all", "user"])
+@pytest.mark.parametrize(
+    ("parts", "named"),
+    [(["log"], "c1"), (["head"], "id is lost"), (["head", "log", "recent", "directory"], "id is lost")],
+)
+async def test_an_export_gives_all_sound_conversations_and_then_fails(store, conversation, evict, whose, parts, named):
     await conversation.append(user("a"))
-    evict("log")
+    evict(*parts)
     await alice(store, "c2").append(user("sound"))
-    lines = store.export_lines()
+    lines = store.export_lines(**whose)
     assert "sound" in await anext(lines)
-    with pytest.raises(ConversationDamaged, match="c1"):
+    with pytest.raises(ConversationDamaged, match=named):
         await anext(lines)
+    await store.erase_user(user_id="alice")
+    assert await conversation.version() == 0
 
 
 async def test_lost_prompts_are_an_error_and_not_an_empty_record(conversation, evict):

@@ -122,6 +122,10 @@ async def test_by_default_a_write_waits_for_a_replica_for_as_long_as_there_is_on
         async with Store.from_url(primary.url, timeout=0.5) as hasty:
             with pytest.raises(StoreUnavailable):
                 await alice(hasty).append(user("unconfirmed"), key="k")
+            async with Store.from_url(primary.url, replicas=0) as careless:
+                await alice(careless).set_state("flag", True)
+            with pytest.raises(StoreUnavailable):
+                await alice(hasty).update_state("flag", lambda _: True)
         replica.kill()
         await alice(store).append(user("unconfirmed"), key="k")
         assert await contents(alice(store)) == ["a", "unconfirmed"]

@@ -245,6 +245,9 @@ class Store:
                     yield line
             except ConversationDamaged:
                 damaged.append(address.conversation_id)
+        if wanted_id is None:
+            for tenant in self._tenants.within(scope):
+                damaged += ["one whose id is lost too"] * await tenant.logs.backend.count_lost(scope)
         if damaged:
             raise ConversationDamaged(
                 f"All else is exported, but the store has lost parts of {len(damaged):,}, such as {damaged[0]}."

@@ -26,6 +26,8 @@ from ctxwire.storage.naming import user_key
 from ctxwire.storage.records import DAY, FOREVER, NEVER, Commit, Effects, Head, Record, Tip
 
 FORMAT_VERSION = 1
+# So many digits of a turn's id stand for the request that took it.
+REQUEST_DIGITS = 16
 
 Clock = Callable[[], float]
 LeaseAction = Literal["acquire", "take_over", "renew", "check", "park", "release"]
@@ -181,10 +183,17 @@ class Backend(Protocol):
     async def read(self, name: str, read: Read) -> Page | None:
         """None if there is no such conversation."""
 
+    async def secure(self, name: str, head: Head) -> bool:
+        """Waits until what a read has seen is as durable as an acknowledged write. False if it was lost first."""
+
+    async def erased_at(self, name: str) -> int:
+        """Returns when the conversation or its user was last erased, in microseconds, or 0."""
+
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
         """Whether `turn_id` holds the turn now or, for a release, held it until now.
 
-        A parked turn allows no writes, and only its holder can acquire it. For anyone else that raises TurnParked.
+        A parked turn allows no writes, and can be acquired only under an id of the same request: one whose first
+        REQUEST_DIGITS are the same. Under any other, that raises TurnParked.
         """
 
     async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
@@ -205,6 +214,12 @@ class Backend(Protocol):
 
     def scan(self, scope: Scope) -> AsyncIterator[Found]:
         """Each conversation once, in no useful order."""
+
+    async def count_lost(self, scope: Scope) -> int:
+        """Counts the conversations that `scan` leaves out, because the part that names them is lost.
+
+        Their tenant is not known either, so a tenant's count is that of all.
+        """
 
     async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
         """Those changed at `since` or later whose place is below `before`, highest first."""

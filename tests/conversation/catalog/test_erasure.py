@@ -71,7 +71,7 @@ async def test_an_earlier_token_does_not_put_the_profile_back(open_store, erase,
         with use_token(token, store=store), pytest.raises(ConversationNotFound):
             await current_conversation().load_profile()
         await alice(store).load_profile()
-    assert len(loads) == 2
+    assert len(loads) == 1
 
 
 @pytest.mark.parametrize("urls", ["sqlite"], indirect=True)

@@ -221,3 +221,20 @@ async def test_no_choice_of_strings_makes_two_identities_share_a_conversation(st
 async def test_a_wrong_identity_is_refused(store, identity):
     with pytest.raises(InvalidInput, match="_id must be text"):
         store.conversation("c", **identity)
+
+
+async def test_a_message_is_found_by_its_key_also_once_it_is_hidden(conversation):
+    assert await conversation.message_for("k") is None
+    await conversation.append(user("first"), user("last"), key="k")
+    await conversation.append(user("other"), rewind_to=0)
+    found = await conversation.message_for("k")
+    assert (found.version, found.content) == (2, "last")
+    assert await conversation.message_for("unused") is None
+
+
+async def test_one_read_gives_the_header_and_the_newest_messages(conversation):
+    assert await conversation.read() == (None, [])
+    await conversation.append(user("a"), user("b"))
+    await conversation.set_state("goal", "refund")
+    header, [message] = await conversation.read(last=1)
+    assert (header.version, header.state, message.content) == (3, {"goal": "refund"}, "b")

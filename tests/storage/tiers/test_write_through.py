@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from ctxwire import ConversationNotFound, Store, use_token
+from ctxwire import ConversationNotFound, Document, Settings, Store, use_token
 from tests.support.archives import count_rows, run_sql, stalled
 from tests.support.chat import alice, contents, everything, fill, user
 from tests.support.keys import conversation_keys
@@ -128,3 +128,29 @@ async def test_an_archive_added_later_lets_redis_free_what_it_kept_for_good(open
         assert await contents(alice(store, renew=False)) == ["a"]
         clock.advance(hours=49)
         assert await store.sweep() == 1
+
+
+async def close(conversation):
+    await conversation.close()
+
+
+async def pin(conversation):
+    await conversation.pin(Settings(model="gpt-4o"))
+
+
+async def add_a_document(conversation):
+    await conversation.add_documents(Document("policy", "30 days"))
+
+
+@pytest.mark.parametrize("change", [close, pin, add_a_document])
+async def test_a_retry_that_finds_nothing_to_change_still_waits_for_the_archive(open_store, server, change):
+    async with open_store(archiver=False) as store:
+        await alice(store).append(user("a"))
+        # As a write leaves it that failed on its way to the archive.
+        failed = open_store(write_through=False, archiver=False)
+        await change(alice(failed))
+        await change(alice(store))
+        before = await everything(alice(store))
+        restart(server)
+        assert await everything(alice(store)) == before
+        await failed.close()

@@ -13,7 +13,7 @@ from ctxwire.conversation.log.lifecycle import to_days
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.prompts import shared_state
 from ctxwire.conversation.tools import result_parts
-from ctxwire.errors import InvalidInput, VersionConflict
+from ctxwire.errors import InvalidInput, StoreUnavailable, VersionConflict
 from ctxwire.model import limits
 from ctxwire.model.entities import Entity
 from ctxwire.model.fields import DOCUMENT, ENTITY, SETTINGS
@@ -114,6 +114,8 @@ async def import_line(log: Log, line: Line) -> bool:
         raise InvalidInput("Two of the conversation's writes have the same id or key.")
 
     if page := await log.read(Read(renew=False, known=tips[-1])):
+        if not await log.secure(page):
+            raise StoreUnavailable("Redis has just lost some writes. Import the file again.")
         if page.holds_known:
             return False
         if tip_of(page.head) not in tips:

@@ -1,10 +1,9 @@
 """The header's fields: state, preferences, documents, settings and profile. Each changes by itself."""
 
 import asyncio
-import itertools
-import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ctxwire.conversation.log.entries import Change, Entry, artifact_id_of
@@ -15,6 +14,7 @@ from ctxwire.model.fields import DOCUMENT, SETTINGS
 from ctxwire.model.header import Document
 from ctxwire.model.values import check_name, from_json, to_json
 from ctxwire.storage.backend import FieldChanged, Page
+from ctxwire.storage.backoff import pauses
 from ctxwire.storage.codec import unpack
 
 _RETRY_FOR = 30.0
@@ -101,7 +101,7 @@ async def _update_fields(
 ) -> tuple[dict[str, Any], list[str]]:
     """Reads the fields and writes those that `update` changes, again if another writer came between."""
     deadline = time.monotonic() + _RETRY_FOR
-    for attempt in itertools.count():
+    for pause in pauses(first=0.002):
         page = await log.head(fields=names)
         change, values = log.change(), {}
         # What was computed from an erased conversation must not begin a new one.
@@ -115,12 +115,12 @@ async def _update_fields(
                     name, values[name], short_lived=bool(setter and unpack(setter.body).get("short_lived"))
                 )
                 change.expect_fields[name] = setter.id if setter else ""
-        try:
+        with suppress(FieldChanged):
             if change:
                 await log.commit(change)
-            return values, list(change.expect_fields)
-        except FieldChanged:
-            if time.monotonic() > deadline:
-                break
-            await asyncio.sleep(random.uniform(0, 0.004 * 2 ** min(attempt, 7)))
+            if change or await log.secure(page):
+                return values, list(change.expect_fields)
+        if time.monotonic() > deadline:
+            break
+        await asyncio.sleep(pause)
     raise VersionConflict(f"Other writers kept changing {', '.join(names)} for {_RETRY_FOR:g} seconds.")

@@ -25,11 +25,15 @@ def to_retention(days: int | None) -> Retention | None:
 
 
 async def close(log: Log) -> None:
-    if not (head := (await log.existing_head()).head)["closed"]:
-        change = log.change()
-        change.expect_incarnation = head["incarnation"]
-        change.close()
-        await log.commit(change)
+    page = await log.existing_head()
+    while page.head["closed"]:
+        if await log.secure(page):
+            return
+        page = await log.existing_head()
+    change = log.change()
+    change.expect_incarnation = page.head["incarnation"]
+    change.close()
+    await log.commit(change)
 
 
 async def set_retention(log: Log, retention: Retention) -> None:

@@ -124,6 +124,21 @@ class Log:
             change.expect_fields,
         )
 
+    async def secure(self, page: Page | None) -> bool:
+        """Is for a write that finds nothing to change, since it may be the retry of one that never became durable.
+
+        Waits until the state in `page` is durable. Returns False if it was lost first, so the write must look again.
+        """
+        return page is None or await self.backend.secure(self.name, page.head)
+
+    async def is_from_before_erasure(self, page: Page | None) -> bool:
+        """Whether the author's context token predates an erasure. It is for what is stored beside the log."""
+        minted_at = self.author().minted_at
+        # A conversation that is older than the token has not been erased since.
+        if minted_at is None or (page and (page.head["created_at"] + 1) * 1000 < minted_at):
+            return False
+        return minted_at <= await self.backend.erased_at(self.name)
+
     async def head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page | None:
         return await self.read(Read(fields=fields, artifacts=artifacts, renew=self.renew))
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import contextvars
+import hashlib
 import logging
-import random
 import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
+from ctxwire.conversation.log.entries import Author
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.runtime.shield import once_shielded
 from ctxwire.conversation.runtime.tracing import store_span
@@ -25,15 +26,17 @@ from ctxwire.propagation.context import (
     enter_turn,
     leave_turn,
 )
-from ctxwire.storage.backend import LeaseAction, TurnParked
+from ctxwire.storage.backend import REQUEST_DIGITS, LeaseAction, TurnParked
+from ctxwire.storage.backoff import pauses
 from ctxwire.telemetry import metrics
 
 logger = logging.getLogger("ctxwire")
 
+_FIRST_POLL = 0.01
 _LONGEST_POLL = 0.1
-# A route's block cannot see whether the route returns a stream. So its turn is parked for the moment that a response
-# takes to begin, and is then resumed or released. If the route goes on working instead, the turn lapses.
-_PARKED_SECONDS = 0.25
+# A route's block cannot see whether the route returns a stream. So its turn is parked while the response is on its
+# way, and is then resumed or released. If the route goes on working instead, the turn lapses after so long.
+_PARKED_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ class Lease:
     def __init__(self, log: Log, *, renews: bool = True) -> None:
         """One that is taken for a remote caller is theirs to renew."""
         self._renews = renews
-        self.turn = Turn(secrets.token_hex(16))
+        self.turn = Turn(_new_turn_id(log.author()))
         self.release = once_shielded(self._release)
         self._log = log
         self._seconds = log.store.lease
@@ -95,8 +98,8 @@ class Lease:
                 self._start_renewing()
 
     async def _acquire(self, wait: float, take_over: bool) -> None:
-        deadline, pause = time.monotonic() + wait, 0.01
-        while True:
+        deadline = time.monotonic() + wait
+        for pause in pauses(_FIRST_POLL, _LONGEST_POLL):
             await self._release_parked()
             patience = 0.0
             try:
@@ -108,8 +111,7 @@ class Lease:
             if left <= 0:
                 metrics.TURNS.count("busy")
                 raise ConversationBusy("Another turn of this conversation is under way. Try again when it has ended.")
-            await asyncio.sleep(min(left, random.uniform(pause / 2, pause)))
-            pause = min(pause * 2, _LONGEST_POLL)
+            await asyncio.sleep(min(left, pause))
         metrics.TURNS.count("taken")
 
     async def _release_parked(self) -> None:
@@ -208,6 +210,16 @@ def claim_parked_turn(name: str) -> Cleanup | None:
         return None
     request.parked[name].turn.ended = False
     return request.resume_turns
+
+
+def _new_turn_id(author: Author) -> str:
+    """Its start names the request, so that a service further down need not wait for its caller's parked turn."""
+    random_id = secrets.token_hex(16)
+    if author.request is None:
+        return random_id
+    # With the token's time, since a client chooses its request id.
+    request = hashlib.sha256(f"{author.request} {author.minted_at}".encode()).hexdigest()
+    return request[:REQUEST_DIGITS] + random_id[REQUEST_DIGITS:]
 
 
 def _give_to(request: RequestContext, holder: object, turn: Turn) -> None:

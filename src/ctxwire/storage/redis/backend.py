@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
-from ctxwire.errors import InvalidConfig
+from ctxwire.errors import ConversationDamaged, InvalidConfig
 from ctxwire.model import limits
 from ctxwire.model.values import from_json
 from ctxwire.storage.backend import (
@@ -26,7 +26,7 @@ from ctxwire.storage.backend import (
 )
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.prompts import Kept, Recording, by_id
-from ctxwire.storage.records import Record
+from ctxwire.storage.records import Head, Record, tip_of
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
 from ctxwire.storage.redis.directory import Directory, names_in
 from ctxwire.storage.redis.keys import bucket_of, conversation_keys, key_in, split_key
@@ -138,6 +138,36 @@ class RedisBackend:
         return Page(
             head, now, bool(holds_known), entries, named, as_dict(artifacts) if artifacts else {}, keyed_version
         )
+
+    async def secure(self, name: str, head: Head) -> bool:
+        if not self._replicated:
+            return True
+        # WAIT covers only what came before its own connection's last write, so this makes one.
+        bucket = bucket_of(name)
+        await self.client.command(bucket, "SET", key_in(bucket, "nudge"), 1, "PX", 1000, replicated=True)
+        try:
+            page = await self.read(name, Read(renew=False, known=tip_of(head)))
+        except Detour:
+            return False
+        return page is not None and page.holds_known
+
+    async def erased_at(self, name: str) -> int:
+        return await self.directory.erased_at(name)
+
+    async def count_lost(self, scope: Scope) -> int:
+        async def is_lost(name: str) -> bool:
+            try:
+                await self.read(name, Read(renew=False))
+            except ConversationDamaged:
+                return True
+            except Detour:
+                # The archive has it, if anyone does.
+                pass
+            return False
+
+        names = await self.directory.names(scope.user_key) if scope.user_key else await self.directory.walk()
+        with_heads = {found.name for found in await self.peek(names)}
+        return sum(await in_batches(is_lost(name) for name in names if name not in with_heads))
 
     async def lease(
         self, name: str, action: LeaseAction, turn_id: str, duration: int, ticket: Ticket | None = None

@@ -144,7 +144,10 @@ class RedisClient:
             return await self.ask(server, words)
         # WAIT covers the writes of its own connection, so one serves the whole batch.
         wait = "WAIT", wanted, max(1, int(self._timeout * 250))
-        answer, copies = await self._lane(server, True).ask_and_then(words, wait)
+        try:
+            answer, copies = await self._lane(server, True).ask_and_then(words, wait)
+        except exceptions.TimeoutError as error:
+            raise exceptions.TimeoutError("It did not answer, or no replica confirmed the write.") from error
         if copies < wanted:
             raise exceptions.TryAgainError(f"{copies} of the {wanted} required replicas confirmed the write.")
         return answer

@@ -18,7 +18,7 @@ from ctxwire.errors import StoreUnavailable
 from ctxwire.storage.backend import Erasure
 from ctxwire.storage.naming import user_key_in
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
-from ctxwire.storage.redis.keys import PARTS, bucket_of, conversation_keys, key_in, split_key
+from ctxwire.storage.redis.keys import PARTS, bucket_in, bucket_of, conversation_keys, key_in, split_key
 from ctxwire.storage.redis.lane import Word
 
 _ENROL, _MEMBERS, _MARK, _ADD, _COMPLETE = (
@@ -86,14 +86,13 @@ class Directory:
         await self._remove_from(_list_of(user_key), members)
 
     async def rebuild(self) -> int:
-        """Lists every conversation that has a key in Redis, by walking all keys. Returns how many there are."""
+        """Makes the lists whole again. Returns how many conversations there are."""
         self._is_rebuilding = True
         try:
             tag = _new_tag()
             began = f"!{tag}"
             await in_batches(self._add(bucket, [began]) for bucket in range(_LISTS))
-            keys = map(split_key, await self._client.scan(key_in("*", "*:*:*")))
-            names = {name for name, part in keys if part in PARTS}
+            names = await self.walk()
             lists = defaultdict(list)
             for name in names:
                 lists[_list_of(user_key_in(name))].append(f"{name} {tag}")
@@ -103,6 +102,19 @@ class Directory:
             return len(names)
         finally:
             self._is_rebuilding = False
+
+    async def walk(self) -> list[str]:
+        """Walks all keys, and returns every conversation of which Redis has a trace."""
+        names = set()
+        for key in await self._client.scan(key_in("*", "*")):
+            name, part = split_key(key)
+            if part in PARTS and name.count(":") == 1:
+                names.add(name)
+            elif part == "only-copies":
+                # One whose keys were all evicted is named here alone.
+                members = await self._client.command(bucket_in(key), "ZRANGE", key, 0, -1)
+                names.update(member.decode() for member in members)
+        return sorted(names)
 
     async def prune(self, bucket: int) -> None:
         """Removes, from a sample of one list, the members whose conversations have expired."""

@@ -27,6 +27,10 @@ def conversation_keys(name: str) -> tuple[int, tuple[bytes, ...]]:
     return bucket, tuple(key_in(bucket, part).encode() for part in parts)
 
 
+def bucket_in(key: bytes) -> int:
+    return int(key.partition(b"{")[2].partition(b"}")[0])
+
+
 def split_key(key: bytes) -> tuple[str, str]:
     """The name of the conversation that a key belongs to, and which of its parts it is."""
     name, _, part = key.decode().partition("}:")[2].rpartition(":")

@@ -6,9 +6,21 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import select
 
 from ctxwire.model import limits
-from ctxwire.storage.backend import Erasure, LeaseAction, Page, Read, Receipt, TurnParked, Write, closed, refusal
+from ctxwire.storage.backend import (
+    REQUEST_DIGITS,
+    Erasure,
+    LeaseAction,
+    Page,
+    Read,
+    Receipt,
+    Scope,
+    TurnParked,
+    Write,
+    closed,
+    refusal,
+)
 from ctxwire.storage.prompts import Recording, by_id
-from ctxwire.storage.records import NEVER, WRITE_ID_LENGTH
+from ctxwire.storage.records import NEVER, WRITE_ID_LENGTH, Head
 from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.prompts import add_prompts, find_prompts, next_place
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
@@ -31,6 +43,13 @@ class SqlBackend(Catalogue):
             return head and rows.page(head, read)
 
         return await self.transact(work)
+
+    async def secure(self, name: str, head: Head) -> bool:
+        # A read sees only what is committed.
+        return True
+
+    async def count_lost(self, scope: Scope) -> int:
+        return 0
 
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
         return await self.transact(lambda rows: self._lease(rows, name, action, turn_id.encode(), duration))
@@ -99,6 +118,8 @@ class SqlBackend(Catalogue):
         if head and head["closed"] and action != "renew":
             raise closed()
         holder = _holder(rows, name)
+        if action == "acquire" and holder and holder.startswith(_PARKED + turn_id[:REQUEST_DIGITS]):
+            holder = None
         is_own = holder == turn_id or (holder == _PARKED + turn_id and action != "check")
         if not is_own and action != "take_over" and not (action == "acquire" and holder is None):
             if action == "acquire" and holder and holder.startswith(_PARKED):

@@ -28,6 +28,9 @@ class Catalogue:
     async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
         return await self.transact(lambda rows: rows.newest(scope, since, before, limit))
 
+    async def erased_at(self, name: str) -> int:
+        return await self.transact(lambda rows: rows.erased_at(name))
+
     async def close(self) -> None:
         await self.database.close()
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from ctxwire.errors import StoreUnavailable
 from ctxwire.storage.backend import Erasure, Found, LeaseAction, Page, Read, Receipt, Scope, Write
 from ctxwire.storage.prompts import Kept, Recording, by_id
+from ctxwire.storage.records import Head, tip_of
 from ctxwire.storage.redis.backend import Detour, Ticket
 from ctxwire.storage.redis.client import in_batches
 from ctxwire.storage.sql.prompts import find_prompts
@@ -55,6 +56,21 @@ class TieredBackend:
             return None if ticket else await self._read_tiers(name, read)
 
         return await self._with_detours(name, attempt)
+
+    async def secure(self, name: str, head: Head) -> bool:
+        if self._write_through and dict(head).get("archived") != head["version"]:
+            await self._in_time(self.archiver.now(name))
+            archived = await self.archive.read(name, Read(known=tip_of(head)))
+            return archived is not None and archived.holds_known
+        return await self.hot.secure(name, head)
+
+    async def erased_at(self, name: str) -> int:
+        # Not the archive's, which may be down. A conversation that Redis has knows what the archive said.
+        in_redis = [dict(found.head).get("erased_at") for found in await self.hot.peek([name])]
+        return int(str(in_redis[0] or 0)) if in_redis else await self.archive.erased_at(name)
+
+    async def count_lost(self, scope: Scope) -> int:
+        return await self.hot.count_lost(scope)
 
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
         return await self._with_detours(name, lambda ticket: self.hot.lease(name, action, turn_id, duration, ticket))
@@ -203,4 +219,6 @@ class TieredBackend:
             async with asyncio.timeout_at((started or asyncio.get_running_loop().time()) + seconds):
                 return await work
         except TimeoutError as error:
-            raise StoreUnavailable(f"Redis and the archive did not finish within {seconds:g} seconds.") from error
+            raise StoreUnavailable(
+                f"{self.archive.database.title}, or else Redis, did not answer within {seconds:g} seconds."
+            ) from error

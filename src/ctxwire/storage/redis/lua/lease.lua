@@ -10,6 +10,8 @@ end
 
 local parked, holder = string.match(get_unless_lapsed(TURN), '^(~?)(.*)$')
 if parked ~= '' and action == 'check' then return { 'refused' } end
+-- As REQUEST_DIGITS in backend.py.
+if parked ~= '' and action == 'acquire' and string.sub(holder, 1, 16) == string.sub(call.turn_id, 1, 16) then holder = '' end
 if holder ~= call.turn_id and action ~= 'take_over' and not (action == 'acquire' and holder == '') then
   return { parked ~= '' and action == 'acquire' and 'parked' or 'refused' }
 end

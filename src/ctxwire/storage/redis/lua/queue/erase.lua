@@ -2,13 +2,19 @@
 -- Removes the events, waiting or dead, whose address begins so. With `only`, just the event of that id.
 local start, only = unpack(ARGV)
 
--- The list was evicted, or 0.1.0 has published, which keeps none.
+-- The list or a stream was evicted, or 0.1.0 has published, which keeps no list.
 if redis.call('ZCARD', OWNERS) ~= redis.call('XLEN', WAITING) + redis.call('XLEN', DEAD) then
   redis.call('UNLINK', OWNERS)
+  local has_entry = {}
   for _, stream in ipairs({ WAITING, DEAD }) do
     for _, entry in ipairs(redis.call('XRANGE', stream, '-', '+')) do
       redis.call('ZADD', OWNERS, 0, listed(stream, entry[1], entry[2][4]))
+      has_entry[entry[2][2]] = true
     end
+  end
+  -- Nothing says whose such a body is, and no worker will ever take it.
+  for _, event in ipairs(redis.call('HKEYS', BODIES)) do
+    if not has_entry[event] then forget(event) end
   end
 end
 
