@@ -51,23 +51,29 @@ from ctxwire.storage.backend import erased
 
 
 def address_of(token: ContextToken) -> Address:
+    """Returns the address of the conversation that a context token names."""
     return Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
 
 
 class Conversation:
-    """Made by `current_conversation()` or `store.conversation()`. It holds no data, so it is never stale."""
+    """A handle on one conversation, made by `current_conversation()` or `store.conversation()`.
+
+    It holds no data, so it is never stale. Any call that reaches the store can raise StoreUnavailable. Any write can
+    also raise ConversationClosed, TurnLost or LimitExceeded, and ConversationNotFound if its token predates an erasure.
+    """
 
     def __init__(self, tenant: Tenant, address: Address, *, actor_id: str | None, renew: bool) -> None:
         self._log = Log(tenant.logs, address, renew, self._author)
         self._prompts = tenant.prompts
         self._profiles = tenant.profiles
         self._actor_id = actor_id
+        # These two are kept, since the handle can outlive the request that it was made in.
         self._origin = self._own_context()
-        # Kept, since the handle can outlive the request that it was made in.
         self._first_credential = self._owners_credential()
 
     @property
     def id(self) -> str:
+        """The id that the client gave the conversation."""
         return self._log.address.conversation_id
 
     def __repr__(self) -> str:
@@ -84,18 +90,35 @@ class Conversation:
         at: datetime | None = None,
         rewind_to: int | None = None,
     ) -> Appended:
-        """Adds messages, all or none. A second call with the same `key` and content writes nothing.
+        """Adds messages, all or none, and returns the last one's version and the tool calls that they make.
 
-        `metadata` goes on each message and is never sent to the model. `at` dates an import.
-        `rewind_to` first hides the messages after that version, to edit or regenerate.
+        Args:
+            messages: Chat messages, as dicts or as an SDK's objects.
+            key: An idempotency key. A second call with the same key and content writes nothing.
+            expect_version: The version that the conversation must be at.
+            metadata: JSON that is kept with each message, and never sent to the model.
+            at: The messages' time, for an import.
+            rewind_to: A version after which all messages are hidden first, to edit or to regenerate.
+
+        Raises:
+            InvalidInput: A message has the wrong form.
+            IdempotencyConflict: The key was used for other content.
+            VersionConflict: The conversation is not at `expect_version`, or has not reached `rewind_to`.
         """
         return await writer.append(self._log, messages, key, expect_version, metadata, at, rewind_to)
 
     async def messages(
         self, *, last: int | None = None, first: int | None = None, after: int = 0, before: int | None = None
     ) -> list[Message]:
-        """The messages between two versions, oldest first: all, the `last` few or the `first` few."""
-        for name, value in ("last", last), ("first", first), ("after", after), ("before", before):
+        """Returns the visible messages, oldest first. A conversation that was never written has none.
+
+        Args:
+            last: Return only so many of the newest.
+            first: Return only so many of the oldest.
+            after: Return only those with a higher version.
+            before: Return only those with a lower version.
+        """
+        for name, value in [("last", last), ("first", first), ("after", after), ("before", before)]:
             if value is not None:
                 check_count(name, value)
         if last is not None and first is not None:
@@ -137,7 +160,14 @@ class Conversation:
     def reply(
         self, *, key: str | None = None, metadata: Mapping[str, Any] | None = None
     ) -> AbstractAsyncContextManager[Reply]:
-        """Stores a streamed answer as one message, with metadata["incomplete"] if it breaks off."""
+        """Returns a block that stores a streamed answer as one message. Give its `add()` each chunk.
+
+        If the stream breaks off, what has arrived is stored with metadata["incomplete"].
+
+        Args:
+            key: An idempotency key. An incomplete answer leaves it free.
+            metadata: JSON that is kept with the message.
+        """
         if key is not None:
             check_name("key", key)
         given = writer.check_metadata(metadata) or {}
@@ -168,12 +198,24 @@ class Conversation:
         model: str | None = None,
         encoding: Encoding | None = None,
     ) -> Prompt:
-        """A valid prompt within the budget, or BudgetTooSmall.
+        """Returns a valid prompt that fits the budget.
 
-        An integer is the limit for `prompt.messages`. A Budget must also hold `tools` and its reserve.
-        `query` steers what is kept, and defaults to the newest user message.
-        `profile` adds the loaded profile and the preferences. `version` is for the conversation as it was then.
-        Tokens are counted with `encoding`, or as `model` or the pinned model counts them.
+        Args:
+            budget: The most tokens for `prompt.messages`, or a Budget, which must also hold `tools` and its reserve.
+            query: What to recall and keep. It defaults to the newest user message.
+            system: The system prompt.
+            tools: The tools' definitions, which count against a Budget.
+            documents: Documents for this prompt alone, beside those that are loaded.
+            profile: Whether to add the loaded profile and the preferences.
+            policy: A policy, a plan, or the name of one of the store's.
+            version: Assemble the conversation as it was at this version.
+            model: The model whose tokenizer counts. It defaults to the pinned one.
+            encoding: A tokenizer to count with instead.
+
+        Raises:
+            BudgetTooSmall: What must be kept does not fit. Its `needed` is a budget that would do.
+            ConversationSuspended: The store is strict, and the conversation has been idle.
+            VersionConflict: The conversation has not reached `version`.
         """
         if version is not None:
             check_count("version", version)
@@ -182,7 +224,7 @@ class Conversation:
         return await build_prompt(self._log, self._prompts, request, version)
 
     async def snapshots(self) -> list[Snapshot]:
-        """Of the prompts that are on record, oldest first."""
+        """Returns the snapshots of the prompts that are on record, oldest first."""
         return await snapshots.snapshots(self._log)
 
     async def replay(
@@ -193,37 +235,62 @@ class Conversation:
         budget: int | Budget | None = None,
         encoding: Encoding | None = None,
     ) -> Prompt | None:
-        """The last recorded prompt with this snapshot id, request id or version, as it was. None if there is none.
+        """Returns a recorded prompt as it was sent, or None if it is not on record.
 
-        With `policy` or `budget`, its version is assembled again from the same arguments.
+        Args:
+            which: A snapshot's id, a request's id or a version. It defaults to the last prompt.
+            policy: Assemble that version again, with this policy.
+            budget: Assemble that version again, with this budget.
+            encoding: The tokenizer, if the prompt was counted with one of your own.
+
+        Raises:
+            ConversationNotFound: The conversation was never written, has expired or was erased.
         """
         return await snapshots.replay(self._log, self._prompts, which, policy, budget, encoding)
 
     async def summary(self) -> Summary | None:
-        """The newest. `assemble` has them made as they are needed."""
+        """Returns the newest summary, or None. `assemble` has summaries made as they are needed."""
         return await summaries.newest_summary(self._log, self._prompts)
 
     async def summarise(self) -> Summary | None:
-        """Brings the summary up to the last few messages now, and returns it."""
+        """Brings the summary up to the last few messages now, and returns it, or None if there is none."""
         return await summaries.summarise_now(self._log, self._prompts)
 
     async def mark(self, message: Message | int, *, pinned: bool | None = None, feedback: float | None = None) -> None:
-        """Of a message or its version. A pinned one is recalled first. Feedback above 0 is good, and -1 is bad."""
+        """Marks a message for recall.
+
+        Args:
+            message: A message, or its version.
+            pinned: Whether it is recalled before all others.
+            feedback: Above 0 for a good message, and -1 for a bad one.
+
+        Raises:
+            InvalidInput: There is no such message, or neither mark is given.
+        """
         await shared_state.mark(self._log, message, pinned, feedback)
 
     # Turns
 
     def turn(self, *, wait: float = 0, take_over: bool = False) -> AbstractAsyncContextManager[None]:
-        """Holds the turn for a block. Under a turn that this request already has, it joins that one.
+        """Returns a block that holds the turn, so that no other request answers at the same time.
 
-        If the route goes on to return a streaming response, the turn lasts until that ends.
-        Raises ConversationBusy if someone else still holds it after `wait` seconds.
-        `take_over` takes it from them instead, and their next write is TurnLost.
+        Under a turn that this request has already, it joins that one. If the route goes on to return a streaming
+        response, the turn lasts until that ends.
+
+        Args:
+            wait: The seconds to wait while someone else holds it.
+            take_over: Whether to take it from them instead. Their next write then raises TurnLost.
+
+        Raises:
+            ConversationBusy: Someone else still holds it after `wait`.
         """
         return turn_for_block(Lease(self._log), self._holder(), wait, take_over)
 
     async def hold_turn(self, *, wait: float = 0, take_over: bool = False) -> None:
-        """Like `turn()`, but with no block: it is held until the response ends."""
+        """Holds the turn until this request's response ends.
+
+        The arguments and errors are those of `turn()`. Outside a request, it raises NoContext.
+        """
         await turn_for_request(Lease(self._log), self._holder(), wait, take_over)
 
     async def take_turn(self, *, wait: float = 0, take_over: bool = False) -> RemoteTurn:
@@ -259,61 +326,92 @@ class Conversation:
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Appended:
-        """Answers a call, given as a ToolCall or its `ref`. A result is text, bytes or a JSON value.
+        """Answers a tool call. Of several results for one call, prompts have the last success, or else the last error.
 
-        Of several results for one call, prompts have the last success, or else the last error.
-        Of a `transient` one, only a compressed text of `transient_budget` tokens is stored.
+        Args:
+            call: A ToolCall, or its `ref`.
+            result: Text, bytes or a JSON value.
+            status: Whether the tool succeeded.
+            duration: The seconds that the tool took.
+            content_type: The result's media type, which helps to compress it.
+            transient: Whether to store only a compressed text, and not the original.
+            transient_budget: The tokens of that text.
+            key: An idempotency key, as for `append`.
+            metadata: JSON that is kept with the result.
+
+        Raises:
+            InvalidInput: The conversation has no such call, or the result has the wrong form.
         """
         details = result_parts.check_details(call, status, duration, content_type, transient, metadata)
         return await results.add_tool_result(self._log, self._prompts.shrinking, result, details, transient_budget, key)
 
     async def tool_calls(self) -> list[ToolCall]:
-        """All calls in order, each with its result if it has one."""
+        """Returns all tool calls in order, each with its result if it has one."""
         return [call for calls in pair_calls(await self.messages()).values() for call in calls]
 
     async def wait_for_results(self, *calls: ToolCall | str, timeout: float) -> list[ToolCall]:
-        """These calls, or else the newest turn's, once each has a result. After `timeout` seconds, as they are."""
+        """Waits until each of these calls has a result, and returns them. With none given, they are the newest turn's.
+
+        After `timeout` seconds it returns them as they are, so some may have no result.
+        """
         return await pending.wait_for_results(self._log, calls, timeout)
 
     async def artifact(self, artifact_id: str) -> str | bytes | None:
-        """A result's original, as bytes if it is binary. None if it is unknown, ConversationNotFound if it expired."""
+        """Returns a tool result's original, as bytes if it is binary. It is None if the id is unknown.
+
+        Raises ConversationNotFound if the conversation has expired or was erased.
+        """
         return await artifacts.fetch(self._log, artifact_id)
 
     async def search_artifact(self, artifact_id: str, query: str, *, budget: int = 1000) -> str | None:
-        """What the original has on the query, within `budget` tokens. Unknown and expired are as for `artifact`."""
+        """Returns what a tool result's original has on the query, within `budget` tokens. It is None if the id is unknown.
+
+        Raises ConversationNotFound if the conversation has expired or was erased.
+        """
         return await artifacts.search(self._log, self._prompts.shrinking.advisers, artifact_id, query, budget)
 
     async def run_artifact_tool(self, arguments: str | Mapping[str, Any] | None, *, budget: int = 1000) -> str:
-        """Runs a model's call of ARTIFACT_TOOL. Its mistakes are answered in words, so that it can try again."""
+        """Runs a model's call of ARTIFACT_TOOL, and returns an answer of at most `budget` tokens.
+
+        The model's mistakes are answered in words and not raised, so that it can try again.
+        """
         return await artifact_tool.answer(self._log, self._prompts.shrinking.advisers, arguments, budget)
 
     # Header
 
     async def header(self) -> Header:
-        """Raises ConversationNotFound until the first write."""
+        """Returns the owner, times, counters and fields. Raises ConversationNotFound until the first write."""
         return to_header(self._log.address, await self._log.existing_head(fields=None))
 
     async def version(self) -> int:
-        """The version of the newest entry, and 0 until the first write."""
+        """Returns the version of the newest entry, which is 0 until the first write."""
         page = await self._log.head()
         return page.head["version"] if page else 0
 
     async def pin(self, settings: Settings) -> Settings:
-        """Fixes the settings for the conversation's life. Returns those in force: the first that were pinned."""
+        """Fixes the settings for the conversation's life, and returns those in force: the first that were pinned."""
         if not isinstance(settings, Settings):
             raise InvalidInput(f"pin() takes Settings(model=..., ...), not {type(settings).__name__}.")
         pinned = await fields.update_field(self._log, SETTINGS, lambda old: old or asdict(settings))
         return to_settings(pinned)
 
     async def state(self) -> dict[str, Any]:
+        """Returns the shared state, which is empty until a field is set."""
         return fields.section(await self._log.head(fields=None), STATE)
 
     async def set_state(self, name: str, value: object, *, short_lived: bool = False) -> None:
-        """Sets one field to a JSON value, or deletes it with None. A short-lived one lapses at the next suspension."""
+        """Sets one field of the shared state to a JSON value, or deletes it with None.
+
+        A `short_lived` value lapses when the conversation is next suspended.
+        """
         await fields.set_field(self._log, fields.field_name(STATE, name), value, short_lived=short_lived)
 
     async def update_state(self, name: str, update: Callable[[Any], Any], *, default: object = None) -> Any:
-        """Sets a field to `update(old value)`, and returns that. On a conflict, `update` is called again."""
+        """Sets a field to `update(old value)`, and returns the new value. A field that is not set starts as `default`.
+
+        `update` is called again if another writer comes between, so keep it free of side effects.
+        After 30 seconds of such conflicts, this raises VersionConflict.
+        """
         return await fields.update_field(
             self._log,
             fields.field_name(STATE, name),
@@ -321,14 +419,15 @@ class Conversation:
         )
 
     async def add_entities(self, *entities: Entity) -> None:
-        """Prompts offer them to the model. Adding one again replaces its expiry."""
+        """Adds entities for prompts to offer to the model. Adding one again replaces its expiry."""
         await shared_state.set_entities(self._log, entities, remove=False)
 
     async def remove_entities(self, *entities: Entity) -> None:
+        """Removes entities, also those that the extractor found."""
         await shared_state.set_entities(self._log, entities, remove=True)
 
     async def entities(self) -> list[Entity]:
-        """Those that were added and have not ended, then those that the extractor found. The latest first."""
+        """Returns the entities that were added and have not ended, then the extracted ones, the latest first."""
         return await shared_state.read_entities(self._log, self._prompts)
 
     async def set_preference(self, name: str, value: object) -> None:
@@ -336,7 +435,10 @@ class Conversation:
         await fields.set_field(self._log, fields.field_name(PREFERENCE, name), value)
 
     async def load_profile(self) -> dict[str, Any] | None:
-        """The owner's profile, from the cache or the store's loader. Copies it into the header."""
+        """Returns the owner's profile, from the cache or the store's loader, and copies it into the header.
+
+        Raises InvalidConfig if the store has no `profile_loader`.
+        """
         # Read first, so that a profile loaded before an erasure is not stored after it.
         before = await self._log.head()
         if await self._log.is_from_before_erasure(before):
@@ -357,22 +459,25 @@ class Conversation:
         return await fields.set_documents(self._log, documents_by_id(documents))
 
     async def remove_documents(self, *document_ids: str) -> list[str]:
-        """Returns the ids that were loaded."""
+        """Unloads documents, and returns the ids of those that were loaded."""
         return await fields.set_documents(self._log, dict.fromkeys(document_ids))
 
     @of_one_history
     async def documents(self) -> list[Document]:
-        """The loaded documents, in order of id."""
+        """Returns the loaded documents, in order of id."""
         return await fields.read_documents(self._log, await self._log.head(fields=None))
 
     # Lifecycle
 
     async def close(self) -> None:
-        """Ends the conversation for good. It can still be read, and any turn or write is ConversationClosed."""
+        """Ends the conversation for good. It can still be read, and any turn or write raises ConversationClosed.
+
+        Raises ConversationNotFound if it was never written.
+        """
         await lifecycle.close(self._log)
 
     async def set_retention(self, retention: Retention) -> None:
-        """Days to keep it after its last write, or "forever". This overrides the store's rule."""
+        """Sets the days to keep the conversation after its last write, or "forever". It overrides the store's rule."""
         await lifecycle.set_retention(self._log, retention)
 
     async def erase(self) -> bool:
@@ -386,13 +491,14 @@ class Conversation:
         return Identity(self._log.address.user_id, self._log.address.tenant_id)
 
     def _own_context(self) -> Context | None:
+        """Returns the current context if its token names this conversation and this actor."""
         context = current_context()
         token = context and context.token
         is_own = token and token.actor_id == self._actor_id and address_of(token) == self._log.address
         return context if is_own else None
 
     def _owners_credential(self) -> Credential | None:
-        """The current context token or signed identity, if it is of this conversation's owner."""
+        """Returns the current context token or signed identity, if it is of this conversation's owner."""
         credential = current_credential()
         address = self._log.address
         if credential and (credential.tenant_id, credential.user_id) == (address.tenant_id, address.user_id):
@@ -400,16 +506,18 @@ class Conversation:
         return None
 
     def _holder(self) -> object:
-        """Whose turn this handle writes under: the request's if its token names this conversation, else its own."""
-        return self if current_turn(self) else self._own_context() or self._origin or self
+        """Returns whose turn this handle writes under: the request's if its token names this conversation."""
+        if current_turn(self):
+            return self
+        return self._own_context() or self._origin or self
 
     def _author(self) -> Author:
-        token, turn = current_token(), current_turn(self._holder())
-        request_id, turn_id = token.request_id if token else None, turn.id if turn else None
+        token = current_token()
+        turn = current_turn(self._holder())
         return Author(
-            self._actor_id,
-            self._log.store.service,
-            request_id,
-            turn_id,
-            minted_at(self._owners_credential() or self._first_credential),
+            actor=self._actor_id,
+            service=self._log.store.service,
+            request=token.request_id if token else None,
+            turn_id=turn.id if turn else None,
+            minted_at=minted_at(self._owners_credential() or self._first_credential),
         )

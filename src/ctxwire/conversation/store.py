@@ -11,14 +11,13 @@ from ctxwire.assembly.budget.result_weights import check_weights
 from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.plans import Plan, Plans
 from ctxwire.assembly.timeline.extractor import RuleExtractor
+from ctxwire.conversation.catalog.bulk_export import export_all
 from ctxwire.conversation.catalog.erasure import erase
-from ctxwire.conversation.catalog.exports import export_line
 from ctxwire.conversation.catalog.listing import list_conversations
 from ctxwire.conversation.conversation import Conversation, address_of
 from ctxwire.conversation.log import lifecycle
 from ctxwire.conversation.log.cache import Cache
-from ctxwire.conversation.log.entries import Author
-from ctxwire.conversation.log.log import Log, LogStore
+from ctxwire.conversation.log.log import LogStore
 from ctxwire.conversation.prompts.settings import PromptSettings
 from ctxwire.conversation.runtime.background import Background
 from ctxwire.conversation.runtime.backlogs import REPORT_EVERY, Backlogs
@@ -29,11 +28,11 @@ from ctxwire.conversation.shrink.advisers import Advisers
 from ctxwire.conversation.shrink.settings import ShrinkSettings
 from ctxwire.conversation.tenants import Tenant, Tenants, Urls, urls_by_tenant
 from ctxwire.counting import TokenCounter
-from ctxwire.errors import ConversationDamaged, CtxwireError, InvalidConfig, InvalidInput, NoContext
+from ctxwire.errors import InvalidConfig, InvalidInput, NoContext
 from ctxwire.model.compressors import Compressor, check_compressors
 from ctxwire.model.entities import Extractor
 from ctxwire.model.header import Listing, Retention
-from ctxwire.model.identity import DEFAULT_TENANT, Address, Identity, checked_address
+from ctxwire.model.identity import DEFAULT_TENANT, Identity, checked_address
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.values import check_count, check_name, check_number
 from ctxwire.propagation.context import current_context
@@ -65,7 +64,10 @@ _ANY: Any = _Any()
 
 
 class Store:
-    """Made by `Store.from_url`. It connects at first use, from whichever event loop calls it."""
+    """Where conversations are kept. Make one with `Store.from_url` or `Store.from_env`.
+
+    It connects at first use, from whichever event loop calls it. Use it with `async with`, or call `close()`.
+    """
 
     def __init__(self, tenants: Tenants, retention: Retention | RetentionRule | None, timeout: float) -> None:
         self._tenants = tenants
@@ -107,37 +109,62 @@ class Store:
         model_timeout: float = 5,
         clock: Clock | None = None,
     ) -> Self:
-        """A store on Redis, with or without an SQL `archive` behind it, or on SQLite. Durations are seconds.
+        """Returns a store on Redis or SQLite. It does no I/O. Durations are in seconds.
 
-        With no archive, a conversation is kept for good unless `ttl` or `retention` says otherwise, and a write waits
-        for a replica if its primary has one. With an archive, a write returns once the archive has it, unless
-        `write_through` is False, and a conversation leaves Redis after `ttl`, by default 24 idle hours.
-        `tenants` gives some their own servers: {"acme": {"url": ..., "archive": ...}}. docs/api.md has the rest.
+        Args:
+            url: A URL such as "redis://localhost" or "sqlite:///ctx.db".
+            archive: The URL of a PostgreSQL or SQLite database that keeps what Redis holds.
+            write_through: Whether a write waits for the archive. With an archive, it does unless this is False.
+            archiver: Whether this process does the archive's background work.
+            replicas: How many replicas a write waits for. With no archive, it waits for one if there is one.
+            tenants: The servers of tenants that have their own, as {"acme": {"url": ..., "archive": ...}}.
+            ttl: How long an idle conversation stays. With no archive it stays for good, and with one it leaves Redis
+                after a day.
+            suspend_after: How long a conversation is idle before it is suspended.
+            strict_suspension: Whether `assemble` refuses a suspended conversation.
+            retention: The days to keep a conversation after its last write, or an async function that says so for each.
+            redactor: Removes personal data before anything is stored.
+            service: The name that each entry records. It defaults to OTEL_SERVICE_NAME.
+            lease: How long the turn of a holder that has died lasts.
+            timeout: How long a call is retried before it raises StoreUnavailable.
+            cache_size: The bytes of messages that this process keeps in memory.
+            profile_loader: An async function from an Identity to that user's profile.
+            profile_ttl: How long a loaded profile is cached.
+            compressors: Your own compressors, by tool or by content type.
+            tool_weights: How much of a shared budget each tool's results get.
+            policies: Named policies or plans, among which conversations are divided.
+            extractor: Finds entities and intents in messages.
+            snapshots: How many prompts of each conversation are kept on record.
+            field_ranker: A model that says which fields of a tool result matter.
+            summariser: A model that summarises conversations and tool results.
+            embedder: A model that compares texts by meaning.
+            model_timeout: How long a prompt waits for any of those three.
+            clock: A clock for tests.
+
+        Raises:
+            InvalidConfig: A setting has the wrong form, or two do not go together.
         """
-        durations = {"suspend_after": suspend_after, "lease": lease, "profile_ttl": profile_ttl}
-        if ttl is not None:
-            durations["ttl"] = ttl
-        for name, seconds in {**durations, "timeout": timeout, "model_timeout": model_timeout}.items():
-            check_number(name, seconds, least=0.001, error=InvalidConfig)
-            if seconds > _CENTURY:
-                raise InvalidConfig(f"{name} must be at most 100 years, which is {_CENTURY} seconds.")
+        _check_durations(
+            ttl=ttl,
+            suspend_after=suspend_after,
+            lease=lease,
+            profile_ttl=profile_ttl,
+            timeout=timeout,
+            model_timeout=model_timeout,
+        )
         if timeout > _LONGEST_TIMEOUT:
             raise InvalidConfig(f"timeout must be at most {_LONGEST_TIMEOUT} seconds.")
         if replicas is not None:
             check_count("replicas", replicas, error=InvalidConfig)
         check_count("cache_size", cache_size, error=InvalidConfig)
         check_count("snapshots", snapshots, error=InvalidConfig)
-        if extractor is not None and not all(
-            callable(getattr(extractor, name, None)) for name in ("entities", "intent")
-        ):
-            raise InvalidConfig("extractor must have the methods entities() and intent(), as RuleExtractor has.")
-        if not isinstance(redactor, Redactor | None):
-            raise InvalidConfig("redactor must be a Redactor, such as Redactor().")
+        _check_helpers(extractor, redactor)
         days = None if retention is None or callable(retention) else lifecycle.to_days(retention, InvalidConfig)
         places = urls_by_tenant(Urls(url, archive), tenants or {})
-        if write_through and any(behind is None for _, behind in places.values()):
+        has_archive = [urls.archive is not None for urls in places.values()]
+        if write_through and not all(has_archive):
             raise InvalidConfig("write_through=True needs an archive, also for each of `tenants`.")
-        if callable(retention) and all(behind is None for _, behind in places.values()):
+        if callable(retention) and not any(has_archive):
             raise InvalidConfig("A function as retention= needs an archive. Without one, give days or use ttl=.")
 
         timing = Timing(
@@ -157,12 +184,11 @@ class Store:
             strict_suspension=strict_suspension,
             background=Background(),
         )
+        waits = write_through is not False
         tiers = {
-            tenant: open_tiers(
-                front, behind, timing, replicas, write_through=write_through is not False, archiver=archiver
-            )
-            for tenant, (front, behind) in places.items()
-            if behind is not None
+            tenant: open_tiers(urls.store, urls.archive, timing, replicas, write_through=waits, archiver=archiver)
+            for tenant, urls in places.items()
+            if urls.archive is not None
         }
         cache = Cache(cache_size)
         scrubber = Scrubber(redactor)
@@ -185,8 +211,12 @@ class Store:
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
-        """The store at CTXWIRE_STORE, with the archive at CTXWIRE_ARCHIVE if that is set, as the commands find it."""
-        if not (url := os.environ.get("CTXWIRE_STORE")):
+        """Returns the store at CTXWIRE_STORE, with the archive at CTXWIRE_ARCHIVE if that is set.
+
+        `options` are those of `from_url`. It raises InvalidConfig if CTXWIRE_STORE is not set.
+        """
+        url = os.environ.get("CTXWIRE_STORE")
+        if not url:
             raise InvalidConfig("CTXWIRE_STORE is not set. Set it to redis://localhost, or to sqlite:///ctx.db.")
         return cls.from_url(url, **{"archive": os.environ.get("CTXWIRE_ARCHIVE") or None, **options})
 
@@ -201,7 +231,20 @@ class Store:
         actor_id: str | None = None,
         renew: bool = True,
     ) -> Conversation:
-        """A handle, with no I/O. With `renew=False` its reads neither keep it in Redis nor bring it back there."""
+        """Returns a handle on a conversation, with no I/O. In a request, use `current_conversation()`.
+
+        Args:
+            conversation_id: The id that the client gave it.
+            user_id: Its owner.
+            tenant_id: The owner's tenant.
+            app_id: The app that it belongs to, if conversations are kept apart by app.
+            scenario_id: The same for a scenario.
+            actor_id: Someone else who writes for the owner, such as a human agent.
+            renew: Whether a read keeps the conversation alive, and brings it back into Redis.
+
+        Raises:
+            InvalidInput: An id has the wrong form.
+        """
         address = checked_address(tenant_id, user_id, app_id, scenario_id, conversation_id)
         if actor_id is not None:
             check_name("actor_id", actor_id)
@@ -216,9 +259,17 @@ class Store:
         limit: int = 50,
         cursor: str | None = None,
     ) -> Listing:
-        """A page of a user's conversations or a tenant's, the last changed first.
+        """Returns a page of conversations, the last changed first.
 
-        Leave `user_id` out for the whole tenant. None raises InvalidInput, since it is what a missing login computes.
+        Args:
+            user_id: Their owner. Leave it out for the whole tenant.
+            tenant_id: The owner's tenant.
+            changed_since: Return only those that have changed since then.
+            limit: The size of the page, up to 1,000.
+            cursor: The `cursor` of the page before.
+
+        Raises:
+            InvalidInput: An id is None, which is what a missing login computes, or an argument has the wrong form.
         """
         scope = _scope(tenant_id, user_id)
         backend = self._tenants.named(tenant_id).logs.backend
@@ -228,52 +279,35 @@ class Store:
     async def export_lines(
         self, *, user_id: str = _ANY, tenant_id: str = _ANY, conversation_id: str = _ANY
     ) -> AsyncIterator[str]:
-        """One line of JSON for each conversation that matches: with no argument, for all of every tenant.
+        """Yields one line of JSON for each conversation that matches. With no argument, that is all of every tenant.
 
-        An argument that is None raises InvalidInput. ConversationDamaged is raised only after all the sound ones.
+        Raises:
+            InvalidInput: An argument is None.
+            ConversationDamaged: The store has lost a part of some. All the others are yielded first.
         """
         scope = _scope(DEFAULT_TENANT if tenant_id is _ANY and user_id is not _ANY else tenant_id, user_id)
-        wanted_id = _given("conversation_id", conversation_id)
-        damaged = []
-        # Oldest first, so that they list in the same order after an import.
-        for _, stored in sorted([(found.place, found.address) async for found in self._tenants.scan(scope)]):
-            address = parse_address(stored)
-            if wanted_id not in (None, address.conversation_id):
-                continue
-            try:
-                if line := await export_line(self._tenants.log_to_look_at(address)):
-                    yield line
-            except ConversationDamaged:
-                damaged.append(address.conversation_id)
-        if wanted_id is None:
-            for tenant in self._tenants.within(scope):
-                damaged += ["one whose id is lost too"] * await tenant.logs.backend.count_lost(scope)
-        if damaged:
-            raise ConversationDamaged(
-                f"All else is exported, but the store has lost parts of {len(damaged):,}, such as {damaged[0]}."
-            )
+        async for line in export_all(self._tenants, scope, _given("conversation_id", conversation_id)):
+            yield line
 
     async def import_lines(self, lines: Iterable[str | bytes]) -> int:
-        """Adds what the store lacks of an export, such as an open file. Returns how many conversations that was."""
+        """Adds what the store lacks of an export, such as an open file, and returns how many conversations that was.
+
+        Raises:
+            InvalidInput: A line is not of an export. The lines before it are imported.
+            VersionConflict: The store has another conversation under a line's ids.
+        """
         # Imported here, since its models take a while to build.
-        from ctxwire.conversation.catalog.imports import import_line, parse_line
+        from ctxwire.conversation.catalog.imports import import_all
 
         if isinstance(lines, str | bytes | os.PathLike):
             raise InvalidInput("import_lines() takes lines, such as an open file, and not a path or one text.")
-        imported = 0
-        for number, text in enumerate(lines, 1):
-            try:
-                if text.strip():
-                    line = parse_line(text)
-                    address = checked_address(**line.model_dump(include=set(Address._fields)))
-                    log = Log(self._tenants.named(address.tenant_id).logs, address, True, Author)
-                    imported += await import_line(log, line)
-            except CtxwireError as error:
-                raise type(error)(f"Line {number}: {error} The lines before it are imported.") from error
-        return imported
+        return await import_all(self._tenants, lines)
 
     async def erase_user(self, *, user_id: str, tenant_id: str = DEFAULT_TENANT) -> int:
-        """Removes all of a user's conversations and their cached profile from every tier. Returns how many."""
+        """Removes all of a user's conversations and their cached profile from every tier, and returns how many.
+
+        From then on, a write under a context token that was minted before this call raises ConversationNotFound.
+        """
         owner = Identity(user_id, tenant_id)
         tenant = self._tenants.named(tenant_id)
         return await erase(tenant.logs, tenant.profiles, owner, None)
@@ -290,7 +324,7 @@ class Store:
             await backend.archiver.flush()
 
     async def sweep(self, *, review: bool = False) -> int:
-        """Deletes the archived conversations whose retention is over, as archivers do by themselves. Counts them.
+        """Deletes the archived conversations whose retention is over, as archivers do, and returns how many.
 
         `review` asks the rule again about those that it has judged before, for when it has become stricter.
         """
@@ -319,9 +353,15 @@ class Store:
 
 
 def current_conversation() -> Conversation:
-    """The conversation that the current context token names. A handle, with no I/O."""
+    """Returns a handle on the conversation that the current context token names, with no I/O.
+
+    Raises:
+        NoContext: There is no context token.
+        InvalidConfig: The middleware or `use_token()` was given no store.
+    """
     context = current_context()
-    if context is None or (token := context.token) is None:
+    token = context.token if context else None
+    if context is None or token is None:
         # Where a token is not required, this is the only sign that a caller has dropped it.
         metrics.INJECTIONS.count("handler", "missing")
         raise NoContext(
@@ -337,7 +377,23 @@ def current_conversation() -> Conversation:
 
 def tenants_of(store: Store) -> Tenants:
     """Opens a store for ctxwire's own programs. No application needs this."""
-    return store._tenants
+    return store._tenants  # noqa: SLF001
+
+
+def _check_durations(*, ttl: float | None, **others: float) -> None:
+    given = others if ttl is None else {"ttl": ttl, **others}
+    for name, seconds in given.items():
+        check_number(name, seconds, least=0.001, error=InvalidConfig)
+        if seconds > _CENTURY:
+            raise InvalidConfig(f"{name} must be at most 100 years, which is {_CENTURY} seconds.")
+
+
+def _check_helpers(extractor: Extractor | None, redactor: Redactor | None) -> None:
+    methods = [getattr(extractor, name, None) for name in ("entities", "intent")]
+    if extractor is not None and not all(map(callable, methods)):
+        raise InvalidConfig("extractor must have the methods entities() and intent(), as RuleExtractor has.")
+    if not isinstance(redactor, Redactor | None):
+        raise InvalidConfig("redactor must be a Redactor, such as Redactor().")
 
 
 def _scope(tenant_id: str, user_id: str) -> Scope:
@@ -345,7 +401,7 @@ def _scope(tenant_id: str, user_id: str) -> Scope:
 
 
 def _given(what: str, name: str | None) -> str | None:
-    """A filter's value, or None if it was left out."""
+    """Returns a filter's value, or None if it was left out."""
     if name is _ANY:
         return None
     if name is None:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ctxwire import IdempotencyConflict, InvalidConfig, InvalidInput, LimitExceeded, Redactor, ToolResult
+from ctxwire.conversation.log.cache import _REMEMBERED
 from ctxwire.conversation.shrink import shrinker
 from ctxwire.testing import temporary_store
 from tests.support.chat import alice, answered, calling, everything, orders, result, results_in, user
@@ -217,7 +218,7 @@ async def test_no_form_outlives_an_erasure_here_or_in_another_process(conversati
         for eraser in conversation, alice(other):
             await answered(conversation, orders())
             await conversation.assemble(budget=600)
-            assert [view for view in views.values() if view.derived]
+            assert [view for view in views.values() if view.get(_REMEMBERED)]
             await eraser.erase()
             assert (await conversation.assemble(budget=600)).messages == []
             assert not views

@@ -12,13 +12,18 @@ from ctxwire.storage.records import START, Tip, tip_of
 
 T = TypeVar("T")
 
-_LOOK_FOR_SUSPENDED_EVERY = 10_000
+_MILLISECONDS_BETWEEN_SWEEPS = 10_000
+# What a view takes before it holds anything.
+_EMPTY_VIEW_BYTES = 500
 # Each question leaves other compressed forms behind, so one conversation's must not grow without end.
 _DERIVED_BYTES = 4 * 2**20
+# What a remembered value takes for its key and its place.
 _DERIVED_OVERHEAD = 300
 
 
 class Seen(NamedTuple):
+    """A decoded entry, with the bytes that it takes in memory."""
+
     id: str
     # None for another kind of entry.
     message: Message | None
@@ -30,24 +35,22 @@ class Seen(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class View:
-    """Some entries of one history. They all stand as long as the log holds `tip`."""
+    """The cached entries of one history. They all stand as long as the log holds `tip`."""
 
     lineage: tuple[str, int]
     tip: Tip
     suspends_at: int = 0
     entries: dict[int, Seen] = field(default_factory=dict)
-    size: int = 500
-    # What was computed from the entries, each with its size. Kept here, it goes when they go.
-    derived: OrderedDict[Hashable, tuple[Any, int]] = field(default_factory=OrderedDict)
-    derived_size: int = 0
+    size: int = _EMPTY_VIEW_BYTES
     _slots: dict["Slot[Any]", tuple[Any, int]] = field(default_factory=dict)
 
     def get(self, slot: "Slot[T]") -> T | None:
+        """Returns what is in a slot, or None."""
         held = self._slots.get(slot)
         return None if held is None else cast(T, held[0])
 
     def set(self, slot: "Slot[T]", value: T | None, size: int) -> int:
-        """Is for `Cache.put`, which accounts for the growth that this returns."""
+        """Fills a slot, and returns by how many bytes the view grew. Others call `Cache.put`, which counts them."""
         _, before = self._slots.get(slot, (None, 0))
         self._slots[slot] = value, size
         return size - before
@@ -69,14 +72,18 @@ class Cache:
         self._lock = threading.Lock()
 
     def tip(self, name: str) -> Tip | None:
-        return view.tip if (view := self._views.get(name)) else None
+        """Returns the newest place that is cached of a conversation, for the next read to ask about."""
+        view = self._views.get(name)
+        return view.tip if view else None
 
     def held(self, name: str) -> View | None:
+        """Returns the cached view, which no read has vouched for."""
         return self._views.get(name)
 
     def view(self, name: str, known: Tip | None, page: Page) -> View:
-        """The entries that are sure to be of the same history as `page`, which was read with `known`."""
-        head, tip, lineage = page.head, tip_of(page.head), lineage_of(page)
+        """Returns the entries that are sure to be of the same history as `page`, which was read with `known`."""
+        tip = tip_of(page.head)
+        lineage = lineage_of(page)
         with self._lock:
             view = self._views.get(name)
             if view and view.lineage == lineage and (view.tip == tip or _continues(view, known, tip, page)):
@@ -87,7 +94,7 @@ class Cache:
                 view = self._views[name] = View(lineage, tip)
                 self._size += view.size
                 self._shrink()
-            view.suspends_at = head["suspends_at"]
+            view.suspends_at = page.head["suspends_at"]
             if view.suspends_at <= page.now:
                 self._remove(name)
             if page.now >= self._next_look:
@@ -95,6 +102,7 @@ class Cache:
         return view
 
     def fill(self, name: str, view: View, entries: dict[int, Seen]) -> None:
+        """Adds decoded entries to a view."""
         with self._lock:
             added = sum(seen.size for version, seen in entries.items() if version not in view.entries)
             view.entries.update(entries)
@@ -106,34 +114,17 @@ class Cache:
             self._grow(name, view, view.set(slot, value, size))
 
     def memo(self, name: str, page: Page | None) -> "Memo":
-        """For what is computed from the history that `page` is of."""
+        """Returns the memo of the history that `page` is of. With None, it is one that nothing else reaches."""
         view = self._views.get(name)
         is_cached = view and page and view.lineage == lineage_of(page)
         return Memo(self, name, view if view and is_cached else View(("", 0), START))
 
-    def recall(self, view: View, key: Hashable) -> Any:
-        with self._lock:
-            if key not in view.derived:
-                return None
-            view.derived.move_to_end(key)
-            return view.derived[key][0]
-
-    def keep(self, name: str, view: View, key: Hashable, value: object, size: int) -> None:
-        with self._lock:
-            if key in view.derived:
-                return
-            before = view.derived_size
-            view.derived[key] = value, size + _DERIVED_OVERHEAD
-            view.derived_size += size + _DERIVED_OVERHEAD
-            while view.derived_size > _DERIVED_BYTES:
-                _, (_, freed) = view.derived.popitem(last=False)
-                view.derived_size -= freed
-            self._grow(name, view, view.derived_size - before)
-
     def drop(self, prefix: str) -> None:
-        """A conversation by its name, or a user's by their key."""
+        """Forgets a conversation by its name, or all of a user's by their key."""
         with self._lock:
-            for name in [prefix] if ":" in prefix else [name for name in self._views if name.startswith(prefix)]:
+            # A user's key is what comes before the colon of a conversation's name.
+            names = [prefix] if ":" in prefix else [name for name in self._views if name.startswith(prefix)]
+            for name in names:
                 self._remove(name)
 
     def _grow(self, name: str, view: View, added: int) -> None:
@@ -146,7 +137,7 @@ class Cache:
             self._shrink()
 
     def _drop_suspended(self, now: int) -> None:
-        self._next_look = now + _LOOK_FOR_SUSPENDED_EVERY
+        self._next_look = now + _MILLISECONDS_BETWEEN_SWEEPS
         for name in [name for name, view in self._views.items() if view.suspends_at <= now]:
             self._remove(name)
 
@@ -155,8 +146,20 @@ class Cache:
             self._remove(next(iter(self._views)))
 
     def _remove(self, name: str) -> None:
-        if view := self._views.pop(name, None):
+        view = self._views.pop(name, None)
+        if view:
             self._size -= view.size
+
+
+@dataclass(slots=True)
+class _Remembered:
+    # Each value with its size, the last used last.
+    values: OrderedDict[Hashable, tuple[Any, int]] = field(default_factory=OrderedDict)
+    size: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_REMEMBERED = Slot[_Remembered]()
 
 
 class Memo(NamedTuple):
@@ -167,17 +170,37 @@ class Memo(NamedTuple):
     view: View
 
     def get(self, key: Hashable) -> Any:
-        return self.cache.recall(self.view, key)
+        """Returns the value that was put under this key, or None."""
+        remembered = self.view.get(_REMEMBERED)
+        if remembered is None:
+            return None
+        with remembered.lock:
+            if key not in remembered.values:
+                return None
+            remembered.values.move_to_end(key)
+            return remembered.values[key][0]
 
     def put(self, key: Hashable, value: object, size: int) -> None:
-        self.cache.keep(self.name, self.view, key, value, size)
+        """Remembers a value of `size` bytes, in place of those that were used longest ago."""
+        remembered = self.view.get(_REMEMBERED) or _Remembered()
+        with remembered.lock:
+            if key in remembered.values:
+                return
+            remembered.values[key] = value, size + _DERIVED_OVERHEAD
+            remembered.size += size + _DERIVED_OVERHEAD
+            while remembered.size > _DERIVED_BYTES:
+                _, (_, freed) = remembered.values.popitem(last=False)
+                remembered.size -= freed
+            self.cache.put(self.name, self.view, _REMEMBERED, remembered, remembered.size)
 
 
 def lineage_of(page: Page) -> tuple[str, int]:
+    """Returns what tells one history from another whose versions are the same."""
     return page.head["incarnation"], page.head["merges"]
 
 
 def _continues(view: View, known: Tip | None, tip: Tip, page: Page) -> bool:
+    """Returns whether the view and the page are of one log, though they end at different places."""
     if view.tip == known and page.holds_known:
         return True
     # Another reader has moved the view on meanwhile, to a place before this page's end or after it.

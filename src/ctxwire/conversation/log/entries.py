@@ -27,6 +27,8 @@ _NESTED = frozenset({dict, list})
 
 
 class Author(NamedTuple):
+    """Who makes a write, and under which turn and context token."""
+
     actor: str | None = None
     service: str | None = None
     request: str | None = None
@@ -36,7 +38,7 @@ class Author(NamedTuple):
 
 
 def minted_at(credential: Credential | None) -> int | None:
-    """None for an unsigned token that does not say."""
+    """Returns when a credential was minted, in microseconds. An unsigned token may not say."""
     return None if credential is None or credential.iat is None else round(credential.iat * 1_000_000)
 
 
@@ -59,6 +61,7 @@ class Change:
         return len(self._entries)
 
     def add(self, kind: str, details: Mapping[str, Any], what: str = "An entry") -> None:
+        """Adds an entry of this kind. `what` names it in the error if it is too large."""
         actor, service, request, *_ = self.author
         entry = {"kind": kind, "actor": actor, "service": service, "request": request, **details}
         encoded = to_json({name: value for name, value in entry.items() if value is not None})
@@ -71,11 +74,14 @@ class Change:
         self.add("rewind", details)
 
     def add_message(self, message: ChatMessage, *, original: str | None = None, **details: object) -> None:
-        """`original` is the text that a transient result was made of. Only a digest of it is kept."""
+        """Adds a message. `original` is the text that a transient result was made of; only a digest of it is kept."""
         self.stands_for(message if original is None else {"content": original}, details)
         details["message"] = message
-        if message["role"] == "tool" and len(content := to_json(message["content"])) >= ARTIFACT_FROM_BYTES:
-            details |= {"message": {**message, "content": None}, "artifact": self.add_artifact("A result", content)}
+        if message["role"] == "tool":
+            content = to_json(message["content"])
+            if len(content) >= ARTIFACT_FROM_BYTES:
+                details["message"] = {**message, "content": None}
+                details["artifact"] = self.add_artifact("A result", content)
         elif message["role"] == "user":
             self.effects["turns"] = self.effects.get("turns", 0) + 1
         self._messages[len(self._entries)] = message
@@ -86,18 +92,21 @@ class Change:
         """Adds to what a retry must repeat. A result is known by its call's ref, and may take another time."""
         call_ref = details.get("call")
         marks = [{name: details[name]} for name in ("status", "transient") if details.get(name)]
-        self._content.append([message["content"] if call_ref else message, details.get("metadata"), call_ref, *marks])
+        content = message["content"] if call_ref else message
+        self._content.append([content, details.get("metadata"), call_ref, *marks])
 
     def digest(self) -> str:
+        """Returns what a retry under the same key must match."""
         return fingerprint(to_json(self._content, sort_keys=True, checked=False))
 
     def add_artifact(self, what: str, encoded: bytes) -> str:
+        """Adds a value that is stored apart from the log, and returns its id."""
         artifact_id = artifact_id_of(self._counted(what, encoded, limits.ARTIFACT_BYTES))
         self.artifacts[artifact_id] = pack(encoded)
         return artifact_id
 
     def set_field(self, name: str, value: object, *, short_lived: bool = False, **details: object) -> None:
-        """None deletes the field."""
+        """Sets a field, or deletes it with None."""
         self.add("field", {**details, "name": name, "value": value, "short_lived": short_lived or None}, "A value")
         self.effects.setdefault("fields", {})[name] = 0 if value is None else len(self._entries)
         self.resumes |= short_lived
@@ -111,11 +120,12 @@ class Change:
         self.add("retention", details)
 
     def seal(self) -> Sequence[bytes]:
-        """The entries as they are stored. Counts their tokens, and completes `effects`."""
+        """Returns the entries as they are stored. It counts their tokens, and completes `effects`."""
         if self._messages:
             counts = _O200K.messages(self._messages.values())
             self.effects["tokens"] = sum(counts)
             for index, tokens in zip(self._messages, counts, strict=True):
+                # Spliced into the JSON, since all messages are counted in one call, after they were encoded.
                 self._entries[index] = b'%b,"tokens":%d}' % (self._entries[index][:-1], tokens)
         packed = list(map(pack, self._entries))
         self.effects["size"] = sum(map(len, packed)) + sum(map(len, self.artifacts.values()))
@@ -160,7 +170,7 @@ def to_message(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Me
 
 
 def _original_of(entry: Entry) -> str | None:
-    """A result that is stored in its entry has the id that it would have as an artifact."""
+    """Returns the id of a result's original. One that is in its entry has the id that it would have as an artifact."""
     if "transient" in entry:
         return None
     apart: str | None = entry.get("binary") or entry.get("artifact")

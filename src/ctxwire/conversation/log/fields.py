@@ -17,6 +17,7 @@ from ctxwire.storage.backend import FieldChanged, Page
 from ctxwire.storage.backoff import pauses
 from ctxwire.storage.codec import unpack
 
+# Seconds. Each round has a winner, so only a field with hundreds of writers takes this long.
 _RETRY_FOR = 30.0
 
 
@@ -32,7 +33,7 @@ async def set_field(log: Log, name: str, value: object, *, short_lived: bool = F
 
 
 async def update_field(log: Log, name: str, update: Callable[[Any], Any], *, since: Page | None = None) -> Any:
-    """With `since`, it fails if the conversation that this page is of has ended."""
+    """Sets a field to `update(old value)`, and returns that. The conversation of `since` must not have ended."""
 
     async def new_value(_name: str, old: object, change: Change) -> object:
         if since:
@@ -44,6 +45,7 @@ async def update_field(log: Log, name: str, update: Callable[[Any], Any], *, sin
 
 
 async def scrubbed(log: Log, name: str, value: object) -> Any:
+    """Returns a field's value as the redactor leaves it."""
     # A pattern of the user's could take a model's name for personal data.
     if name == SETTINGS or value is None:
         return value
@@ -53,10 +55,11 @@ async def scrubbed(log: Log, name: str, value: object) -> Any:
 
 
 async def set_documents(log: Log, documents: Mapping[str, Document | None]) -> list[str]:
-    """Returns the ids whose document is now another than it was."""
+    """Loads documents, or unloads those that are None. Returns the ids that have changed."""
 
     async def describe(name: str, old: Any, change: Change) -> object:
-        if (document := documents[name.removeprefix(DOCUMENT)]) is None:
+        document = documents[name.removeprefix(DOCUMENT)]
+        if document is None:
             return None
         text, metadata = await log.scrubber.value([document.text, document.metadata])
         encoded = to_json(text)
@@ -70,6 +73,7 @@ async def set_documents(log: Log, documents: Mapping[str, Document | None]) -> l
 
 
 def described(document: Document, metadata: object) -> dict[str, object]:
+    """Returns what a document's field holds beside its text."""
     return {"metadata": metadata} | ({} if document.kind == "knowledge" else {"kind": document.kind})
 
 
@@ -83,14 +87,17 @@ async def read_documents(log: Log, page: Page | None) -> list[Document]:
 
 
 def section(page: Page | None, prefix: str) -> dict[str, Any]:
-    values = ((name, value_of(page, name)) for name in sorted(page.fields if page else ()) if name.startswith(prefix))
-    return {name.removeprefix(prefix): value for name, value in values if value is not None}
+    """Returns the fields whose names begin with `prefix`, by the rest of their names."""
+    names = sorted(name for name in page.fields if name.startswith(prefix)) if page else []
+    values = {name.removeprefix(prefix): value_of(page, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def value_of(page: Page | None, name: str) -> Any:
-    """None if the field is not set, or if a suspension has ended its short life."""
-    if page is None or (record := page.fields.get(name)) is None:
+    """Returns a field's value. It is None if the field is not set, or if a suspension has ended its short life."""
+    if page is None or name not in page.fields:
         return None
+    record = page.fields[name]
     entry: Entry = unpack(record.body)
     was_suspended = record.stored_at < page.head["resumed_at"] or status_of(page.head, page.now) != "active"
     return None if was_suspended and entry.get("short_lived") else entry.get("value")
@@ -103,7 +110,8 @@ async def _update_fields(
     deadline = time.monotonic() + _RETRY_FOR
     for pause in pauses(first=0.002):
         page = await log.head(fields=names)
-        change, values = log.change(), {}
+        change = log.change()
+        values = {}
         # What was computed from an erased conversation must not begin a new one.
         change.expect_incarnation = page.head["incarnation"] if page else None
         for name in names:
@@ -111,9 +119,8 @@ async def _update_fields(
             # As JSON, because 1 == True. And against a fresh copy, because `update` may alter its argument.
             if to_json(values[name], sort_keys=True) != to_json(value_of(page, name), sort_keys=True):
                 setter = page.fields.get(name) if page else None
-                change.set_field(
-                    name, values[name], short_lived=bool(setter and unpack(setter.body).get("short_lived"))
-                )
+                was_short_lived = bool(setter and unpack(setter.body).get("short_lived"))
+                change.set_field(name, values[name], short_lived=was_short_lived)
                 change.expect_fields[name] = setter.id if setter else ""
         with suppress(FieldChanged):
             if change:

@@ -1,18 +1,22 @@
-"""A conversation's status, its retention, and its end."""
+"""A conversation's status, its retention, and its closing."""
 
 from ctxwire.conversation.log.log import Log
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.model.header import Retention, Status
 from ctxwire.storage.records import FOREVER, Head
 
+# A hundred years.
 _MOST_DAYS = 36_525
 
 
 def status_of(head: Head, now: int) -> Status:
-    return "closed" if head["closed"] else "suspended" if head["suspends_at"] <= now else "active"
+    if head["closed"]:
+        return "closed"
+    return "suspended" if head["suspends_at"] <= now else "active"
 
 
 def to_days(retention: object, error: type[CtxwireError] = InvalidInput) -> int:
+    """Returns a retention as it is stored, or raises `error` if it has the wrong form."""
     if retention == "forever":
         return FOREVER
     if not isinstance(retention, int) or isinstance(retention, bool) or not 0 <= retention <= _MOST_DAYS:

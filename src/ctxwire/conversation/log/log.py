@@ -22,9 +22,12 @@ from ctxwire.telemetry.providers import is_tracing
 # Bounds on one read, so that a long history does not hold up the store's other callers.
 ENTRIES_PER_READ = 1000
 _ARTIFACTS_PER_READ = 50
+_SUMMARIES_PER_READ = 4
 
 
 class Committed(NamedTuple):
+    """What became of a commit. It is `replayed` if its key was known, and `write_id` is then the earlier write's."""
+
     version: int
     replayed: bool
     write_id: str
@@ -78,37 +81,43 @@ class Log:
         return self._traced().write(self.name, write)
 
     def change(self) -> Change:
+        """Returns an empty change, by whoever writes now."""
         return Change(self.author())
 
     async def commit(self, change: Change, *, key: str | None = None, expect_version: int | None = None) -> Committed:
+        """Writes a change as one atomic step, which is safe to repeat under the same `key`."""
         if key is not None:
             check_name("key", key)
 
-        def sealed() -> Write:
+        def seal() -> Write:
             if key is not None:
                 change.effects["key"] = fingerprint(key.encode())
                 change.effects["digest"] = change.digest()
             # Without the caller's key, the write's own id still makes the backend's retries safe.
             return self.prepare(change, secrets.token_urlsafe(12), expect_version)
 
-        write = await run(sealed, in_thread=change.json_size >= LARGE)
+        write = await run(seal, in_thread=change.json_size >= LARGE)
         while True:
             try:
                 write_id, version = await self.write(write)
                 return Committed(version, write_id != write.id, write_id)
             except VersionConflict:
-                if (expected := write.expect_version) is None or not (later := await self._after_summaries(expected)):
+                later = await self._version_after_summaries(write.expect_version)
+                if later is None:
                     raise
                 write = write._replace(expect_version=later)
 
-    async def _after_summaries(self, version: int) -> int | None:
-        """A later version, if only summaries follow this one. They change no message, so they are no conflict."""
-        page = await self.read(Read(version, limit=4, renew=False))
+    async def _version_after_summaries(self, expected: int | None) -> int | None:
+        """Returns a later version if only summaries follow the expected one. They change no message."""
+        if expected is None:
+            return None
+        page = await self.read(Read(expected, limit=_SUMMARIES_PER_READ, renew=False))
         if page and page.entries and all(unpack(record.body)["kind"] == "summary" for record in page.entries):
             return page.entries[-1].version
         return None
 
     def prepare(self, change: Change, write_id: str, expect_version: int | None, stored_at: int | None = None) -> Write:
+        """Seals a change into the form that a backend takes. `stored_at` is an import's own time."""
         return Write(
             write_id,
             self._address_text,
@@ -125,14 +134,14 @@ class Log:
         )
 
     async def secure(self, page: Page | None) -> bool:
-        """Is for a write that finds nothing to change, since it may be the retry of one that never became durable.
+        """Waits until the state in `page` is durable. Returns False if it was lost first.
 
-        Waits until the state in `page` is durable. Returns False if it was lost first, so the write must look again.
+        A write that finds nothing to change calls this, since it may be the retry of one that never became durable.
         """
         return page is None or await self.backend.secure(self.name, page.head)
 
     async def is_from_before_erasure(self, page: Page | None) -> bool:
-        """Whether the author's context token predates an erasure. It is for what is stored beside the log."""
+        """Returns whether the author's token predates an erasure. A commit checks that by itself."""
         minted_at = self.author().minted_at
         # A conversation that is older than the token has not been erased since.
         if minted_at is None or (page and (page.head["created_at"] + 1) * 1000 < minted_at):
@@ -140,23 +149,28 @@ class Log:
         return minted_at <= await self.backend.erased_at(self.name)
 
     async def head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page | None:
+        """Reads the head with these fields and artifacts. `fields=None` is all of them."""
         return await self.read(Read(fields=fields, artifacts=artifacts, renew=self.renew))
 
     async def existing_head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page:
-        if (page := await self.head(fields=fields, artifacts=artifacts)) is None:
+        """Reads as `head` does, but raises ConversationNotFound where that returns None."""
+        page = await self.head(fields=fields, artifacts=artifacts)
+        if page is None:
             conversation_id = self.address.conversation_id
             raise ConversationNotFound(f"The conversation {conversation_id} was never written, expired or was erased.")
         return page
 
     async def read_more(self, first: Page, read: Read) -> Page:
-        """More of the history that `first` is of, or HistoryChanged."""
+        """Reads more of the history that `first` is of, or raises HistoryChanged."""
         page = await self.read(read._replace(renew=False, known=tip_of(first.head)))
         if page is None or not page.holds_known or lineage_of(page) != lineage_of(first):
             raise HistoryChanged
         return page
 
     async def artifacts(self, first: Page, ids: Iterable[str]) -> dict[str, Any]:
-        wanted, values = list(dict.fromkeys(ids)), {}
+        """Returns the values of these artifacts, which the history of `first` must have."""
+        wanted = list(dict.fromkeys(ids))
+        values = {}
         for start in range(0, len(wanted), _ARTIFACTS_PER_READ):
             page = await self.read_more(first, Read(artifacts=wanted[start : start + _ARTIFACTS_PER_READ]))
             values.update(await unpack_artifacts(page))

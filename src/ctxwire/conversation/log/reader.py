@@ -21,15 +21,19 @@ from ctxwire.telemetry import metrics
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Only erasures and rollbacks change a history, so more attempts would not help.
 _ATTEMPTS = 5
 # The bytes that a cached entry takes beside its JSON.
 _OVERHEAD = 700
 # Reading over a gap this wide costs less than another round trip.
 _GAP = 40
+# Most turns are shorter than this.
+_FIRST_TAIL = 32
+_GROWTH = 4
 
 
 def of_one_history(read: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
-    """Begins a reading again if the history changed under it."""
+    """Makes a function that reads more than once begin again if the history changed under it."""
 
     @functools.wraps(read)
     async def again_if_changed(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -53,22 +57,29 @@ async def read_messages(
     newest: bool = False,
     fields: Sequence[str] | None = (),
 ) -> tuple[Page | None, list[Message]]:
-    """The visible messages in a range, oldest first, and the head as of the same version."""
+    """Returns the head, and the visible messages in a range as of the same version, oldest first."""
     limit = ENTRIES_PER_READ if count is None else min(count, ENTRIES_PER_READ)
-    if (opened := await open_view(log, after=after, before=before, limit=limit, newest=newest, fields=fields)) is None:
+    opened = await open_view(log, after=after, before=before, limit=limit, newest=newest, fields=fields)
+    if opened is None:
         return None, []
     page, view = opened
-    hidden = hidden_edges(rewinds) if (rewinds := page.head["rewinds"]) else []
+    if count == 0:
+        return page, []
+    hidden = hidden_edges(page.head["rewinds"])
+    end = page.head["version"] + 1
+    if before is not None:
+        end = min(end, before)
+    versions = range(end - 1, after, -1) if newest else range(after + 1, end)
 
     found: list[Message] = []
-    cached, latest = view.entries, page.head["version"]
-    end = latest + 1 if before is None else min(before, latest + 1)
-    versions = range(0) if count == 0 else range(end - 1, after, -1) if newest else range(after + 1, end)
+    cached = view.entries
     for version in versions:
         if hidden and is_hidden(version, hidden):
             continue
-        if (seen := cached.get(version)) is None:
-            limit = min(limit * 4, ENTRIES_PER_READ)
+        seen = cached.get(version)
+        if seen is None:
+            # Each further read is longer, since other kinds of entry lie between the messages.
+            limit = min(limit * _GROWTH, ENTRIES_PER_READ)
             ahead = versions[versions.index(version) :][:limit]
             gap = list(itertools.takewhile(lambda later: later not in cached, ahead))
             more = await log.read_more(page, Read(min(gap) - 1, max(gap) + 1, len(gap)))
@@ -82,18 +93,19 @@ async def read_messages(
 
 
 async def read_tail(log: Log, stops: Callable[[Message], bool], *, before: int | None = None) -> list[Message]:
-    """The messages after the last one that `stops`, oldest first. Its cost follows their number, not the history's."""
-    count = 32
+    """Returns the messages after the last one that `stops`, oldest first, at a cost that follows their number."""
+    count = _FIRST_TAIL
     while True:
         _, messages = await read_messages(log, before=before, count=count, newest=True)
         tail = list(itertools.takewhile(lambda message: not stops(message), reversed(messages)))
         if len(tail) < count:
             return tail[::-1]
-        count *= 4
+        count *= _GROWTH
 
 
 @of_one_history
 async def message_with_key(log: Log, key: str) -> Message | None:
+    """Returns the last entry of the write that has this idempotency key, if that is a message."""
     page = await log.read(Read(renew=log.renew, key=fingerprint(key.encode())))
     if page is None or not page.keyed_version:
         return None
@@ -114,18 +126,18 @@ async def open_view(
     fields: Sequence[str] | None = (),
 ) -> tuple[Page, View] | None:
     """Reads the head, and the entries in a range that are newer than the cache."""
-    cache, name = log.cache, log.name
-    known = cache.tip(name)
-    read = Read(max(after, known.version) if known else after, before, limit, newest, fields, (), log.renew, known)
-    page = await log.read(read)
+    known = log.cache.tip(log.name)
+    if known:
+        after = max(after, known.version)
+    page = await log.read(Read(after, before, limit, newest, fields, (), log.renew, known))
     if page is None:
-        cache.drop(name)
+        log.cache.drop(log.name)
         return None
-    view = cache.view(name, known, page)
+    view = log.cache.view(log.name, known, page)
     if log.renew:
         metrics.CACHE_LOOKUPS.count("history", "hit" if view.entries else "miss")
     if page.entries:
-        await _decode(log, page, view, page.entries, hidden_edges(rewinds) if (rewinds := page.head["rewinds"]) else [])
+        await _decode(log, page, view, page.entries, hidden_edges(page.head["rewinds"]))
     return page, view
 
 
@@ -140,23 +152,28 @@ async def load_entries(log: Log, page: Page, view: View, versions: range) -> Non
 
 
 def spans_over(versions: Iterable[int]) -> list[range]:
-    """The ranges to read for these versions, oldest first."""
+    """Returns the ranges to read for these versions, oldest first."""
     spans: list[range] = []
     for version in sorted(versions):
-        first = spans.pop().start if spans and version - spans[-1][-1] <= _GAP else version
-        spans.append(range(first, version + 1))
+        if spans and version - spans[-1][-1] <= _GAP:
+            spans[-1] = range(spans[-1].start, version + 1)
+        else:
+            spans.append(range(version, version + 1))
     return spans
 
 
 async def _decode(log: Log, page: Page, view: View, records: list[Record], hidden: list[int]) -> None:
+    """Puts records in the view, with the tool results that are stored apart from them."""
     decoded: dict[int, Seen] = {}
     with_artifacts: list[tuple[Record, Entry]] = []
     for record in records:
-        if record.version not in view.entries and not (hidden and is_hidden(record.version, hidden)):
-            if "artifact" in (entry := unpack(record.body)):
-                with_artifacts.append((record, entry))
-            else:
-                decoded[record.version] = _seen(record, entry, {})
+        if record.version in view.entries or (hidden and is_hidden(record.version, hidden)):
+            continue
+        entry = unpack(record.body)
+        if "artifact" in entry:
+            with_artifacts.append((record, entry))
+        else:
+            decoded[record.version] = _seen(record, entry, {})
     if with_artifacts:
         artifacts = await log.artifacts(page, (entry["artifact"] for _, entry in with_artifacts))
         decoded |= {record.version: _seen(record, entry, artifacts) for record, entry in with_artifacts}
@@ -167,10 +184,15 @@ def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Seen:
     if entry["kind"] != "message":
         return Seen(record.id, None, _OVERHEAD + _memory_of(entry), entry, record.stored_at)
     message = to_message(record, entry, artifacts)
-    size = _OVERHEAD + _memory_of(entry["message"]) + (_memory_of(entry["metadata"]) if "metadata" in entry else 0)
+    size = _OVERHEAD + _memory_of(entry["message"])
+    if "metadata" in entry:
+        size += _memory_of(entry["metadata"])
     return Seen(record.id, message, size)
 
 
 def _memory_of(value: Any) -> int:
-    parts = value.values() if type(value) is dict else value if type(value) is list else ()
+    if type(value) not in (dict, list):
+        return sys.getsizeof(value)
+    parts = value.values() if type(value) is dict else value
+    # Most parts are text, for which a call of this function would cost more than the rest.
     return sys.getsizeof(value) + sum([part.__sizeof__() if type(part) is str else _memory_of(part) for part in parts])

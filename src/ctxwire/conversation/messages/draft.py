@@ -18,12 +18,15 @@ def ended_badly(finish_reason: object, *, has_calls: bool) -> bool:
 
 
 class Draft:
+    """The chunks of one streamed answer, joined as they arrive."""
+
     def __init__(self) -> None:
         self._fields: dict[str, Any] = {}
         self._calls: list[dict[str, Any]] = []
         self._calls_by_index: dict[int | None, dict[str, Any]] = {}
         self._metadata: dict[str, Any] = {}
         self._expects_finish_reason = False
+        self.is_finished = False
 
     def add(self, chunk: str | MessageLike) -> None:
         if isinstance(chunk, str):
@@ -47,9 +50,11 @@ class Draft:
                     self._metadata["finish_reason"] = choice["finish_reason"]
 
     def finish(self, *, broke_off: bool) -> tuple[ChatMessage, dict[str, Any]] | None:
-        """The message and what the stream said of it, or None if no answer arrived."""
+        """Returns the message and what the stream said of it, or None if no answer arrived."""
+        self.is_finished = True
         reason = self._metadata.get("finish_reason")
-        if not reason and not self._calls and not any(self._fields[name] for name in self._fields.keys() - {"role"}):
+        has_content = any(value for name, value in self._fields.items() if name != "role")
+        if not (reason or self._calls or has_content):
             return None
         # An SDK raises nothing when a stream just ends. The missing finish reason is the only sign.
         just_ended = self._expects_finish_reason and not reason
@@ -65,7 +70,8 @@ class Draft:
             _merge(self._call_for(piece.pop("index", None), piece.get("id")), piece)
         contents = self._fields.get("content"), delta.get("content")
         if any(isinstance(content, list) for content in contents):
-            self._fields["content"], delta["content"] = _joined_parts(*contents), None
+            self._fields["content"] = _joined_parts(*contents)
+            delta["content"] = None
         _merge(self._fields, delta)
 
     def _call_for(self, index: int | None, call_id: str | None) -> dict[str, Any]:
@@ -78,7 +84,10 @@ class Draft:
 
 
 def _joined_parts(so_far: Any, piece: Any) -> list[Any]:
-    parts = so_far if isinstance(so_far, list) else [{"type": "text", "text": so_far}] if so_far else []
+    """Joins content of which either side is a list of parts."""
+    parts = so_far or []
+    if not isinstance(parts, list):
+        parts = [{"type": "text", "text": parts}]
     if isinstance(piece, list):
         parts += piece
     elif piece and parts and parts[-1].get("type") == "text":
@@ -89,6 +98,7 @@ def _joined_parts(so_far: Any, piece: Any) -> list[Any]:
 
 
 def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
+    """Adds a delta to what has arrived: text and lists grow, and anything else is replaced."""
     for name, piece in delta.items():
         so_far = whole.get(name)
         if isinstance(piece, dict) and isinstance(so_far, dict):

@@ -16,16 +16,18 @@ logger = logging.getLogger("ctxwire")
 
 
 class Reply:
-    """An answer in the making. After its block, `stored` is what `append` would have returned."""
+    """A streamed answer in the making. After its block, `stored` is what `append` would have returned."""
 
-    def __init__(self) -> None:
+    def __init__(self, draft: Draft) -> None:
         self.stored: Appended | None = None
-        self._draft = Draft()
-        self._closed = False
+        self._draft = draft
 
     def add(self, chunk: str | MessageLike) -> None:
-        """Takes text, or a chat completion chunk as a dict or an SDK object."""
-        if self._closed:
+        """Adds text, or a chat completion chunk as a dict or an SDK's object.
+
+        Raises InvalidInput if the chunk has the wrong form, or if the block has ended.
+        """
+        if self._draft.is_finished:
             raise InvalidInput("The reply is stored already. Call add() inside its `async with` block.")
         self._draft.add(chunk)
 
@@ -34,15 +36,18 @@ class Reply:
 async def replying(
     store: Callable[[ChatMessage, dict[str, Any]], Awaitable[Appended]], resume_turn: Cleanup | None
 ) -> AsyncIterator[Reply]:
+    """Gives a Reply, and calls `store` once with its message and metadata, however the block ends."""
     if resume_turn:
         await resume_turn()
-    reply, finished = Reply(), False
+    draft = Draft()
+    reply = Reply(draft)
+    finished = False
 
     @once_shielded
     async def save() -> None:
-        reply._closed = True
         try:
-            if answer := reply._draft.finish(broke_off=not finished):
+            answer = draft.finish(broke_off=not finished)
+            if answer:
                 reply.stored = await store(*answer)
         except CtxwireError as error:
             if finished:

@@ -48,8 +48,9 @@ class RemoteTurn:
 
 
 class Lease:
+    """One attempt to hold a turn. It renews itself, unless it is taken for a remote caller."""
+
     def __init__(self, log: Log, *, renews: bool = True) -> None:
-        """One that is taken for a remote caller is theirs to renew."""
         self._renews = renews
         self.turn = Turn(_new_turn_id(log.author()))
         self.release = once_shielded(self._release)
@@ -58,9 +59,10 @@ class Lease:
         self._renewal: asyncio.Task[None] | None = None
 
     async def take(self, holder: object, wait: float, take_over: bool) -> Turn:
-        """This lease's turn, or the one that the holder is in already."""
+        """Returns this lease's turn, or the one that the holder is in already."""
         check_number("wait", wait)
-        if joined := current_turn(holder):
+        joined = current_turn(holder)
+        if joined:
             if await self.ask("check", joined):
                 return joined
             if not (take_over or joined.ended):
@@ -91,6 +93,7 @@ class Lease:
         request.parked[self._log.name] = self
 
     async def resume(self) -> None:
+        """Takes a parked turn up again."""
         # Also if it cannot be had again, so that the reply is refused and does not overlap another turn.
         self.turn.ended = False
         with suppress(CtxwireError):
@@ -115,7 +118,7 @@ class Lease:
         metrics.TURNS.count("taken")
 
     async def _release_parked(self) -> None:
-        """A request does not wait for its own earlier block."""
+        """Releases this request's own parked turn, so that it does not wait for itself."""
         request = current_context()
         if isinstance(request, RequestContext) and self._log.name in request.parked:
             await request.parked.pop(self._log.name).release()
@@ -134,10 +137,13 @@ class Lease:
                 logger.warning("Could not renew a turn: %s", error)
 
     async def _stop_renewing(self) -> None:
-        if self._renewal and (loop := self._renewal.get_loop()) is not asyncio.get_running_loop():
+        if self._renewal is None:
+            return
+        loop = self._renewal.get_loop()
+        if loop is not asyncio.get_running_loop():
             # Taken through blocking(), and released by the middleware.
             loop.call_soon_threadsafe(self._renewal.cancel)
-        elif self._renewal:
+        else:
             self._renewal.cancel()
             await asyncio.wait([self._renewal])
 
@@ -157,9 +163,12 @@ class Lease:
 
 @asynccontextmanager
 async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: bool) -> AsyncIterator[None]:
-    if (turn := await lease.take(holder, wait, take_over)) is not lease.turn:
+    """Holds the turn for a block. `holder` is the request's context, or a handle outside one."""
+    turn = await lease.take(holder, wait, take_over)
+    if turn is not lease.turn:
         # A copy that lasts as long as this block, so that its writes are fenced if the turn ends first.
-        enter_turn(holder, joined := Turn(turn.id))
+        joined = Turn(turn.id)
+        enter_turn(holder, joined)
         try:
             yield
         finally:
@@ -182,6 +191,7 @@ async def turn_for_block(lease: Lease, holder: object, wait: float, take_over: b
 
 
 async def turn_for_request(lease: Lease, holder: object, wait: float, take_over: bool) -> None:
+    """Holds the turn until the middleware releases it."""
     request = current_context()
     if not isinstance(request, RequestContext):
         raise NoContext("hold_turn() needs a middleware to release it. Outside a request, use `async with turn()`.")
@@ -213,7 +223,7 @@ def claim_parked_turn(name: str) -> Cleanup | None:
 
 
 def _new_turn_id(author: Author) -> str:
-    """Its start names the request, so that a service further down need not wait for its caller's parked turn."""
+    """Returns an id that names the request, so that its other services can take its parked turn at once."""
     random_id = secrets.token_hex(16)
     if author.request is None:
         return random_id

@@ -19,7 +19,11 @@ from ctxwire.telemetry.instruments import are_on
 
 @dataclass(frozen=True, slots=True)
 class Appended:
-    """`version` is that of the last entry. `replayed` says that the key was known, so nothing was written."""
+    """What a write did.
+
+    `version` is that of its last entry. `replayed` says that its key was known, so nothing was written.
+    `tool_calls` are those that its messages make, with their real arguments also where those were redacted.
+    """
 
     version: int
     replayed: bool
@@ -35,20 +39,23 @@ async def append(
     at: datetime | None = None,
     rewind_to: int | None = None,
 ) -> Appended:
+    """Does what `Conversation.append` describes."""
     if not given and rewind_to is None:
         raise InvalidInput("append() needs a message, or rewind_to.")
     if expect_version is not None:
         check_count("expect_version", expect_version)
     limits.check_limit("The write", len(given), "messages", limits.WRITE_ENTRIES)
-    change, scrubber = log.change(), log.scrubber
+    change = log.change()
     if rewind_to is not None:
         check_count("rewind_to", rewind_to)
         change.add_rewind(rewind_to)
     timestamp = None if at is None else check_datetime("at", at).isoformat()
     messages = list(map(check_message, given))
-    stored, metadata = messages, check_metadata(metadata)
-    if scrubber.redacts:
-        stored, metadata = await scrubber.messages(messages), await scrubber.value(metadata)
+    metadata = check_metadata(metadata)
+    stored = messages
+    if log.scrubber.redacts:
+        stored = await log.scrubber.messages(messages)
+        metadata = await log.scrubber.value(metadata)
 
     def add_all() -> None:
         for message in stored:
@@ -59,15 +66,16 @@ async def append(
     if are_on() and rewind_to is None and not replayed:
         await reply_use.after_append(log, stored, version)
     # From the messages as given, since a tool needs the arguments that redaction hides.
-    calls = [
-        call
-        for from_end, message in enumerate(messages, start=-len(messages))
-        for call in calls_in(message, version + from_end + 1, f"{write_id}{len(change) + from_end}")
-    ]
+    calls: list[ToolCall] = []
+    for place, message in enumerate(messages):
+        # The messages are the write's last entries. A rewind may come before them.
+        later = len(messages) - 1 - place
+        calls += calls_in(message, version - later, f"{write_id}{len(change) - 1 - later}")
     return Appended(version, replayed, calls)
 
 
 def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Returns a copy of the metadata as JSON, or None if it is empty."""
     if metadata is not None and not isinstance(metadata, Mapping):
         raise InvalidInput(f"metadata must be a dict, not {type(metadata).__name__}.")
     return from_json(to_json(dict(metadata))) if metadata else None
