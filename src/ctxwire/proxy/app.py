@@ -26,6 +26,7 @@ from ctxwire.proxy.auth.entrance import Entrance, ModelEntrance
 from ctxwire.proxy.auth.forward_auth import ForwardAuth, grant
 from ctxwire.proxy.auth.logins import Logins
 from ctxwire.proxy.chat import completions, model
+from ctxwire.proxy.chat.pipeline import ChatPipeline
 from ctxwire.proxy.config import Config, Route, Storage
 from ctxwire.proxy.config_file import naming
 from ctxwire.proxy.errors import Forbidden
@@ -112,11 +113,11 @@ class Gateway:
             if settings.settings and (settings.settings.max_tokens or 0) >= settings.context_window:
                 raise InvalidConfig("model.settings.max_tokens must be less than model.context_window.")
             upstream = model.ModelUpstream(settings, config, self._upstreams)
-            chat = completions.Completions(upstream, settings, store)
+            chat = ChatPipeline(completions, upstream, settings, store)
             entrance = partial(ModelEntrance, logins=self._logins, keyring=self._keyring, audience=settings.audience)
             to_chat = entrance(chat, app_id=settings.app_id, scenario_id=settings.scenario_id, ttl=config.token_ttl)
-            add(completions.PATH, _for_openai(to_chat))
-            add(model.MODELS, _for_openai(entrance(upstream.list_models, stateless=True)))
+            add(chat.path, _for_openai(to_chat))
+            add(model.MODELS_PATH, _for_openai(entrance(upstream.list_models, stateless=True)))
 
     def _route(self, route: Route) -> ASGIApp:
         if route.forward_auth == (route.upstream is not None):

@@ -15,9 +15,9 @@ from ctxwire.model.identity import Identity
 from ctxwire.model.limits import check_limit
 from ctxwire.model.messages import Message
 from ctxwire.propagation.context import current_identity
-from ctxwire.proxy.chat.history import is_of_chat
+from ctxwire.proxy.chat.metadata import is_of_chat
 from ctxwire.proxy.config import Model
-from ctxwire.proxy.errors import allow
+from ctxwire.proxy.errors import check_method
 
 PATH = "/v1/conversations"
 _LONGEST_PAGE = 1000
@@ -30,7 +30,7 @@ class Conversations:
         self._defaults = {"app_id": model and model.app_id, "scenario_id": model and model.scenario_id}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        allow(scope, "GET", "DELETE")
+        check_method(scope, "GET", "DELETE")
         response = await self._respond(Request(scope))
         await response(scope, receive, send)
 
@@ -38,7 +38,7 @@ class Conversations:
         caller = current_identity()
         assert caller is not None, "The entrance lets no stranger in."
         if not (conversation_id := request.scope["path"].removeprefix(PATH).strip("/")):
-            allow(request.scope, "GET")
+            check_method(request.scope, "GET")
             return _private(await self._list(caller, request))
         conversation = self._open(caller, conversation_id, request)
         if request.method == "GET":

@@ -30,6 +30,6 @@ class CallerLeft(Exception):
     """There is nobody to answer."""
 
 
-def allow(scope: Scope, *methods: str) -> None:
+def check_method(scope: Scope, *methods: str) -> None:
     if scope.get("method") not in methods:
         raise HTTPException(405, f"This path takes {' and '.join(methods)}.", {"allow": ", ".join(methods)})

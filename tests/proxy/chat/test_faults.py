@@ -195,3 +195,11 @@ def test_when_the_store_is_down_no_answer_lacks_its_history_or_goes_unstored(ope
     with pytest.raises(openai.InternalServerError) as error:
         chat.say("two")
     assert (error.value.status_code, len(model.requests)) == (503, 1)
+
+
+def test_a_refusal_hides_a_long_run_of_messages_that_an_earlier_attempt_stored(chat, model):
+    first = chat.say("one")
+    model.script = [failure(429), failure(400)]
+    with pytest.raises(openai.BadRequestError):
+        chat.say(*map(str, range(200)), retries=1)
+    assert chat.contents() == ["one", first]

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxwire import Message
-from ctxwire.proxy.chat.history import COMPLETION, OF_CHAT, News, find_news
+from ctxwire.proxy.chat.history import News, find_news
+from ctxwire.proxy.chat.metadata import COMPLETION, OF_CHAT
 from tests.proxy.chat.conftest import config_for
 from tests.proxy.chat.test_completions import CALL
 from tests.support.chat import assistant, user

@@ -1,1 +1,5 @@
-"""POST /v1/chat/completions, with the history kept on the server."""
+"""The gateway's chat endpoint, which keeps the history on the server.
+
+Start at `pipeline`, which takes a request through its five steps. `dialect` lists what those need to know of an API,
+and `completions` has the answers for OpenAI's Chat Completions.
+"""

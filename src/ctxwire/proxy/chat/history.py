@@ -6,147 +6,213 @@ from typing import NamedTuple
 
 from ctxwire.model.messages import SYSTEM_ROLES, ChatMessage, Message, text_of
 from ctxwire.model.values import to_json
+from ctxwire.proxy.chat.metadata import is_incomplete, is_model_answer, is_of_chat
 
-# The metadata of all that this endpoint stores. The model's answers have COMPLETION too.
-OF_CHAT = {"ctxwire.via": "chat"}
-COMPLETION = "ctxwire.completion"
-# Bounds the search for where a repeated history stands in the stored one.
-_COMPARED = 50
+# A repeated history is looked for by this many of its last messages. The search costs that times the stored ones.
+_LONGEST_RUN = 50
 
 
 class News(NamedTuple):
-    """How many of the given messages are stored already, and the version after which the client has dropped some."""
+    """What a request changes in the stored history."""
 
+    # How many of its first messages are not to be stored, since they are there already.
     known: int
+    # The version after which the client has dropped messages, if it has.
     rewind_to: int | None = None
 
 
-def is_of_chat(message: Message) -> bool:
-    return message.shared_metadata.items() >= OF_CHAT.items()
-
-
-def may_repeat_history(given: Sequence[ChatMessage]) -> bool:
-    """Without an answer among them, the same words are said again, and not repeated."""
-    return any(message["role"] == "assistant" for message in given)
+def messages_to_compare(given: Sequence[ChatMessage]) -> int | None:
+    """Returns how many of the newest stored messages `find_news` needs, or None if it needs them all."""
+    if any(message["role"] == "assistant" for message in given):
+        # It may repeat any part of the history.
+        return None
+    # At most it is a retry: the same messages, and perhaps half an answer after them.
+    return len(given) + 1
 
 
 def find_news(stored: Sequence[Message], given: Sequence[ChatMessage]) -> News:
-    """`stored` may be just the last few, unless the request may repeat history."""
-    theirs = list(map(_essence, given))
-    ours = [_essence(message.shared_body) for message in stored]
-    answers = [at + 1 for at, message in enumerate(given) if message["role"] == "assistant"]
-    if answers[-1:] == [len(given)] and _latest_answer(stored, ours, theirs[-1]) is None:
-        # The client's own opening of the next answer, which may be the same each time.
-        answers.pop()
-    if not answers or (run := _shared_run(stored, ours, theirs, end := answers[-1])) is None:
-        return _after_unanswered(stored, given, ours, theirs, 0)
-
-    start, at, known = run
-    at, known = _follow(stored, ours, theirs, at, known)
-    if known < end and (resumed := _after_gap(stored, ours, theirs[known:end], at)):
-        at, known = _follow(stored, ours, theirs, resumed, end)
-    compared = stored[start:at]
-    if known < end and given[known]["role"] == "assistant":
-        # The answer that it replaces.
-        compared = [*compared, *[message for message in stored[at:] if message.role not in SYSTEM_ROLES][:1]]
-    if not any(map(_is_answer, compared)):
-        # Examples that the client wrote itself, and puts before each new message.
-        return _after_unanswered(stored, given, ours, theirs, min(known, end))
-    dropped = next((message for message in stored[at:] if is_of_chat(message)), None)
-    return News(known, dropped.version - 1 if dropped else None)
+    """Compares a request's messages with the stored ones, of which `messages_to_compare` says how many it needs."""
+    return _Comparison(stored, given).news()
 
 
-def _shared_run(
-    stored: Sequence[Message], ours: list[Hashable], theirs: list[Hashable], answered: int
-) -> tuple[int, int, int] | None:
-    """The longest that both have, and of equals the latest: where it begins and ends in ours, and ends in theirs."""
-    shared = set(ours).intersection(theirs[:answered])
-    end = max((at + 1 for at in range(answered) if theirs[at] in shared), default=0)
-    latest_first = theirs[:end][::-1][:_COMPARED]
-    after_theirs, after_ours, length = SequenceMatcher(None, latest_first, ours[::-1], False).find_longest_match()
-    if not length:
-        return None
-    our_end, their_end = len(ours) - after_ours, end - after_theirs
-    # One equal message far back, such as "OK", is chance.
-    is_alone = length == len(shared) == 1 and ours[our_end : our_end + 1] != theirs[their_end : their_end + 1]
-    is_far_back = any(_is_answer(one) and not _is_incomplete(one) for one in stored[our_end:])
-    if is_alone and is_far_back and not our_end == their_end == 1:
-        return None
-    return our_end - length, our_end, their_end
+class _Position(NamedTuple):
+    """An index in each of the two lists. The messages before them have been matched."""
+
+    stored: int
+    given: int
 
 
-def _follow(
-    stored: Sequence[Message], ours: list[Hashable], theirs: list[Hashable], at: int, known: int
-) -> tuple[int, int]:
-    """Goes on in both for as long as they agree."""
-    while known < len(theirs) and at < len(ours):
-        if ours[at] == theirs[known]:
-            known += 1
-        elif is_of_chat(stored[at]):
-            break
-        # Otherwise it is a service's message, which the client need not know.
-        at += 1
-    return at, known
+class _Run(NamedTuple):
+    """Messages that follow each other in both lists."""
+
+    stored_start: int
+    end: _Position
 
 
-def _after_gap(stored: Sequence[Message], ours: list[Hashable], rest: list[Hashable], at: int) -> int | None:
-    """Where the rest ends in ours, if the client has only left some out, such as older turns or tool calls."""
-    last = _latest_answer(stored, ours, rest[-1])
-    # A system message that it has left out was meant for one turn.
-    if last is None or last < at or stored[at].role in SYSTEM_ROLES:
-        return None
-    remaining = iter(ours[at:last])
-    return last + 1 if all(essence in remaining for essence in rest[:-1]) else None
+class _Comparison:
+    """The stored messages beside the given ones. Two count as the same if their essences are equal."""
 
+    def __init__(self, stored: Sequence[Message], given: Sequence[ChatMessage]) -> None:
+        self._stored = stored
+        self._given = given
+        self._stored_essences = [_essence(message.to_openai()) for message in stored]
+        self._given_essences = [_essence(message) for message in given]
 
-def _latest_answer(stored: Sequence[Message], ours: list[Hashable], essence: Hashable) -> int | None:
-    return next((at for at in reversed(range(len(ours))) if ours[at] == essence and _is_answer(stored[at])), None)
+    def news(self) -> News:
+        history_end = self._end_of_given_history()
+        run = self._longest_shared_run(history_end) if history_end else None
+        if run is None:
+            return self._news_of_retry(known=0)
 
+        matched = self._follow(run.end)
+        if matched.given < history_end:
+            resumed = self._skip_left_out(matched, history_end)
+            if resumed is not None:
+                matched = self._follow(resumed)
 
-def _after_unanswered(
-    stored: Sequence[Message], given: Sequence[ChatMessage], ours: list[Hashable], theirs: list[Hashable], known: int
-) -> News:
-    """Messages that have no whole answer, and come again, are a retry. It replaces half an answer."""
-    if not stored or known == len(given):
-        return News(known)
-    is_replaced = is_of_chat(last := stored[-1]) and (_is_incomplete(last) or _was_missed(last, given[known]))
-    end = start = len(stored) - is_replaced
-    while start and end - start < len(theirs) - known and not _is_reply(stored[start - 1]):
-        start -= 1
-    for first in range(start, end):
-        if ours[first] == theirs[known] and ours[first:end] == theirs[known : known + end - first]:
-            return News(known + end - first, last.version - 1 if is_replaced else None)
-    return News(known)
+        if not self._involves_model_answer(run.stored_start, matched, history_end):
+            # These are examples that the client wrote itself, and puts before each new message.
+            return self._news_of_retry(known=min(matched.given, history_end))
+        for message in self._stored[matched.stored :]:
+            if is_of_chat(message):
+                return News(matched.given, rewind_to=message.version - 1)
+        return News(matched.given)
 
+    def _end_of_given_history(self) -> int:
+        """Returns the index after the last answer among the given messages, or 0 if there is none."""
+        ends = [index + 1 for index, message in enumerate(self._given) if message["role"] == "assistant"]
+        ends_with_assistant = bool(ends) and ends[-1] == len(self._given)
+        if ends_with_assistant and self._latest_answer(self._given_essences[-1]) is None:
+            # It is the client's own opening of the next answer, which may be the same each time.
+            ends.pop()
+        return ends[-1] if ends else 0
 
-def _was_missed(answer: Message, following: ChatMessage) -> bool:
-    """A user can say the same twice, but a call has one result. If that comes again, its answer never arrived."""
-    if following["role"] != "tool" or not _is_answer(answer):
+    def _longest_shared_run(self, history_end: int) -> _Run | None:
+        """Returns the longest run that the given history shares with the stored one, and of equals the latest."""
+        history = self._given_essences[:history_end]
+        shared = set(self._stored_essences).intersection(history)
+        if not shared:
+            return None
+        while history[-1] not in shared:
+            history.pop()
+
+        # Both are searched backwards, since of equal matches SequenceMatcher takes the first.
+        matcher = SequenceMatcher(a=history[::-1][:_LONGEST_RUN], b=self._stored_essences[::-1], autojunk=False)
+        match = matcher.find_longest_match()
+        end = _Position(stored=len(self._stored) - match.b, given=len(history) - match.a)
+        if len(shared) == 1 and match.size == 1 and self._is_chance(end):
+            return None
+        return _Run(end.stored - match.size, end)
+
+    def _is_chance(self, end: _Position) -> bool:
+        """Returns whether the one shared message, such as "OK", is too far back to show a repeated history."""
+        opens_both = end == _Position(stored=1, given=1)
+        next_stored = self._stored_essences[end.stored : end.stored + 1]
+        next_given = self._given_essences[end.given : end.given + 1]
+        if opens_both or next_stored == next_given:
+            return False
+        return any(is_model_answer(later) and not is_incomplete(later) for later in self._stored[end.stored :])
+
+    def _follow(self, start: _Position) -> _Position:
+        """Goes on in both lists for as long as they agree."""
+        in_stored = start.stored
+        in_given = start.given
+        while in_stored < len(self._stored) and in_given < len(self._given):
+            if self._stored_essences[in_stored] == self._given_essences[in_given]:
+                in_given += 1
+            elif is_of_chat(self._stored[in_stored]):
+                break
+            # Otherwise it is a service's message, which the client need not know.
+            in_stored += 1
+        return _Position(in_stored, in_given)
+
+    def _skip_left_out(self, matched: _Position, history_end: int) -> _Position | None:
+        """Returns where the given history ends, if the client has only left out some, such as turns or tool calls."""
+        *earlier, last = self._given_essences[matched.given : history_end]
+        last_answer = self._latest_answer(last)
+        if last_answer is None or last_answer < matched.stored:
+            return None
+        if self._stored[matched.stored].role in SYSTEM_ROLES:
+            # A system message that the client has left out was meant for one turn, and must be hidden.
+            return None
+        if not _is_subsequence(earlier, self._stored_essences[matched.stored : last_answer]):
+            return None
+        return _Position(stored=last_answer + 1, given=history_end)
+
+    def _involves_model_answer(self, stored_start: int, matched: _Position, history_end: int) -> bool:
+        """Returns whether the client repeats an answer of the model's, or has put its own in the place of one."""
+        if any(map(is_model_answer, self._stored[stored_start : matched.stored])):
+            return True
+        if matched.given < history_end and self._given[matched.given]["role"] == "assistant":
+            for replaced in self._stored[matched.stored :]:
+                if replaced.role not in SYSTEM_ROLES:
+                    return is_model_answer(replaced)
         return False
-    return all(call["id"] != following["tool_call_id"] for call in answer.shared_body.get("tool_calls") or ())
+
+    def _latest_answer(self, essence: Hashable) -> int | None:
+        """Returns the index of the last stored answer of the model's that has this essence."""
+        for index in reversed(range(len(self._stored))):
+            if self._stored_essences[index] == essence and is_model_answer(self._stored[index]):
+                return index
+        return None
+
+    def _news_of_retry(self, known: int) -> News:
+        """Looks for a retry after the first `known` given messages: stored ones with no whole answer that come again.
+
+        A retry replaces the half answer that followed them.
+        """
+        rest = self._given_essences[known:]
+        if not self._stored or not rest:
+            return News(known)
+
+        end = len(self._stored)
+        rewind_to = None
+        last = self._stored[-1]
+        if is_of_chat(last) and (is_incomplete(last) or _never_arrived(last, self._given[known])):
+            end -= 1
+            rewind_to = last.version - 1
+
+        earliest = end
+        while earliest > 0 and end - earliest < len(rest) and not _is_reply(self._stored[earliest - 1]):
+            earliest -= 1
+        for start in range(earliest, end):
+            count = end - start
+            # The first is compared alone, which spares most of the slices.
+            if self._stored_essences[start] == rest[0] and self._stored_essences[start:end] == rest[:count]:
+                return News(known + count, rewind_to)
+        return News(known)
 
 
-def _is_answer(message: Message) -> bool:
-    return COMPLETION in message.shared_metadata
+def _is_subsequence(wanted: list[Hashable], among: list[Hashable]) -> bool:
+    # Each `in` uses up the iterator as far as its match, so the order counts.
+    remaining = iter(among)
+    return all(essence in remaining for essence in wanted)
+
+
+def _never_arrived(answer: Message, following: ChatMessage) -> bool:
+    """Returns whether the client goes on with a tool result that this answer did not call for.
+
+    A user can say the same twice, but a call has one result. If that comes again, the answer to it was lost.
+    """
+    if following["role"] != "tool" or not is_model_answer(answer):
+        return False
+    calls = answer.to_openai().get("tool_calls") or ()
+    return all(call["id"] != following["tool_call_id"] for call in calls)
 
 
 def _is_reply(message: Message) -> bool:
-    """The model's or a service's, and not one that the client wrote."""
-    return message.role == "assistant" and (_is_answer(message) or not is_of_chat(message))
-
-
-def _is_incomplete(message: Message) -> bool:
-    return bool(message.shared_metadata.get("incomplete"))
+    """Returns whether it is an assistant message of the model's or a service's, and not one that the client wrote."""
+    return message.role == "assistant" and (is_model_answer(message) or not is_of_chat(message))
 
 
 def _essence(message: ChatMessage) -> Hashable:
-    """What survives a client's copying. They drop and add fields, trim text, and turn it into parts."""
+    """Returns what survives a client's copying. Clients drop and add fields, trim text, and turn it into parts."""
+    attachments = None
     content = message.get("content")
-    attachments = [part for part in content if part["type"] != "text"] if isinstance(content, list) else None
-    return (
-        message["role"],
-        text_of(message).strip(),
-        (attachments and to_json(attachments, sort_keys=True, checked=False)) or None,
-        tuple(call["id"] for call in message.get("tool_calls") or ()),
-        str(message.get("tool_call_id") or ""),
-    )
+    if isinstance(content, list):
+        parts = [part for part in content if part["type"] != "text"]
+        if parts:
+            attachments = to_json(parts, sort_keys=True, checked=False)
+    call_ids = tuple(call["id"] for call in message.get("tool_calls") or ())
+    answered_call = str(message.get("tool_call_id") or "")
+    return message["role"], text_of(message).strip(), attachments, call_ids, answered_call

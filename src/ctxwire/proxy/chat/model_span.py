@@ -1,65 +1,79 @@
 """Describes a call of the model in the names of OpenTelemetry's GenAI conventions."""
 
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
 
 from opentelemetry.trace import Span
 from yarl import URL
 
-from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.prompts.reports import capture
-from ctxwire.model.messages import ChatMessage
-from ctxwire.proxy.chat.history import COMPLETION
+from ctxwire.conversation.conversation import Conversation
+from ctxwire.errors import LimitExceeded
+from ctxwire.proxy.chat.dialect import Answer, ModelRequest, SpanNames
+from ctxwire.proxy.chat.metadata import COMPLETION
+from ctxwire.telemetry import content
 from ctxwire.telemetry.spans import mark_failed
 
-_SETTINGS = {
-    "temperature": "temperature",
-    "top_p": "top_p",
-    "max_tokens": "max_tokens",
-    "max_completion_tokens": "max_tokens",
-    "frequency_penalty": "frequency_penalty",
-    "presence_penalty": "presence_penalty",
-    "seed": "seed",
-}
-_USAGE = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
+# The model's names are unchecked, and one that is longer would only swell the export.
 _LONGEST_NAME = 256
+# An exporter drops a whole batch for one integer that does not fit in 64 bits.
+_TOO_LARGE_TO_EXPORT = 2**63
 
 
-def describe_request(call: Span, options: Mapping[str, Any], url: URL) -> None:
-    # The conventions name a provider by the API that it speaks.
-    call.set_attributes({"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai"})
-    call.set_attributes({"server.address": url.host or "", "server.port": url.port or 0})
-    if model := options.get("model"):
-        call.update_name(f"chat {model}")
-        call.set_attribute("gen_ai.request.model", model)
-    if options.get("stream"):
-        call.set_attribute("gen_ai.request.stream", True)
-    _set_numbers(call, "gen_ai.request", _SETTINGS, options)
+class ModelSpan:
+    """Sets the attributes of one call's span. With None for the span, nothing is recorded and it does nothing."""
+
+    def __init__(self, span: Span | None, names: SpanNames) -> None:
+        self._span = span
+        self._names = names
+
+    def describe_request(self, request: ModelRequest, url: URL) -> None:
+        if self._span is None:
+            return
+        self._span.set_attributes({"gen_ai.operation.name": "chat", "gen_ai.provider.name": self._names.provider})
+        self._span.set_attributes({"server.address": url.host or "", "server.port": url.port or 0})
+        if request.model:
+            self._span.update_name(f"chat {request.model}")
+            self._span.set_attribute("gen_ai.request.model", request.model)
+        if request.is_streamed:
+            self._span.set_attribute("gen_ai.request.stream", True)
+        self._span.set_attributes(_numbers("gen_ai.request", self._names.options, request.options))
+
+    def describe_status(self, status: int) -> None:
+        if self._span is None:
+            return
+        self._span.set_attribute("http.response.status_code", status)
+        if status >= 400:
+            mark_failed(self._span, str(status))
+
+    async def describe_answer(self, answer: Answer, conversation: Conversation) -> None:
+        """The answer's text is added only if content is to be captured, and then as the conversation redacts it."""
+        if self._span is None:
+            return
+        for name in ("id", "model"):
+            given = answer.metadata[COMPLETION].get(name)
+            if isinstance(given, str):
+                self._span.set_attribute(f"gen_ai.response.{name}", given[:_LONGEST_NAME])
+        finish_reason = answer.metadata.get("finish_reason")
+        if isinstance(finish_reason, str):
+            self._span.set_attribute("gen_ai.response.finish_reasons", [finish_reason[:_LONGEST_NAME]])
+        self._span.set_attributes(_numbers("gen_ai.usage", self._names.usage, answer.metadata.get("usage")))
+        if answer.is_incomplete:
+            mark_failed(self._span, "incomplete")
+        if content.is_captured():
+            # What is too large to redact is left out.
+            with suppress(LimitExceeded):
+                redacted = await conversation.redact(answer.message)
+                output = content.as_attribute(redacted, finish_reason=finish_reason or "error")
+                self._span.set_attribute("gen_ai.output.messages", output)
 
 
-def describe_status(call: Span, status: int) -> None:
-    call.set_attribute("http.response.status_code", status)
-    if status >= 400:
-        mark_failed(call, str(status))
-
-
-async def describe_answer(call: Span, log: Log, answer: ChatMessage, learned: Mapping[str, Any]) -> None:
-    for name in ("id", "model"):
-        if isinstance(given := learned[COMPLETION].get(name), str):
-            call.set_attribute(f"gen_ai.response.{name}", given[:_LONGEST_NAME])
-    if isinstance(reason := learned.get("finish_reason"), str):
-        call.set_attribute("gen_ai.response.finish_reasons", [reason[:_LONGEST_NAME]])
-    if isinstance(usage := learned.get("usage"), dict):
-        _set_numbers(call, "gen_ai.usage", _USAGE, usage)
-        if isinstance(details := usage.get("prompt_tokens_details"), dict):
-            _set_numbers(call, "gen_ai.usage", {"cached_tokens": "cache_read.input_tokens"}, details)
-    if learned.get("incomplete"):
-        mark_failed(call, "incomplete")
-    await capture(call, "gen_ai.output.messages", log, [answer], finish_reason=reason or "error")
-
-
-def _set_numbers(call: Span, prefix: str, names: Mapping[str, str], given: Mapping[str, Any]) -> None:
-    """Nobody has checked these values, and an exporter drops a whole batch for an integer that is too large."""
-    for theirs, ours in names.items():
-        if isinstance(value := given.get(theirs), int | float) and abs(value) < 2**63:
-            call.set_attribute(f"{prefix}.{ours}", value)
+def _numbers(prefix: str, names: Mapping[str, str], unchecked: object) -> dict[str, int | float]:
+    """Returns an attribute for each named field that has a number which can be exported."""
+    attributes = {}
+    for path, attribute in names.items():
+        value = unchecked
+        for field in path.split("."):
+            value = value.get(field) if isinstance(value, dict) else None
+        if isinstance(value, int | float) and abs(value) < _TOO_LARGE_TO_EXPORT:
+            attributes[f"{prefix}.{attribute}"] = value
+    return attributes

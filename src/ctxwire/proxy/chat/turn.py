@@ -1,88 +1,104 @@
-"""What one chat request writes to its conversation."""
-
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
-
-from opentelemetry.trace import Span
+"""What one chat request writes to its conversation, and how that is taken back."""
 
 from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.log import fields
-from ctxwire.conversation.log.reader import read_messages, read_tail
 from ctxwire.conversation.runtime.shield import once_shielded
-from ctxwire.model.fields import SETTINGS, STATE
 from ctxwire.model.header import Settings
 from ctxwire.model.messages import ChatMessage, Message
-from ctxwire.proxy.chat.history import OF_CHAT, find_news, is_of_chat, may_repeat_history
-from ctxwire.proxy.chat.model_span import describe_answer
-from ctxwire.proxy.chat.question import Question, filled
-from ctxwire.proxy.chat.repeats import Key
-from ctxwire.proxy.config import Model
+from ctxwire.proxy.chat.dialect import Answer, Question
+from ctxwire.proxy.chat.history import find_news, messages_to_compare
+from ctxwire.proxy.chat.idempotency import IdempotencyKey
+from ctxwire.proxy.chat.metadata import OF_CHAT, is_of_chat
+from ctxwire.proxy.config import Pinned
 
-# The state's field for the leading system messages. The newest replace those before, so they are not messages.
+# The state's field for the leading system messages. The newest replace those before, so they are not in the history.
 _INSTRUCTIONS = "ctxwire.instructions"
+# Few requests leave more unanswered messages than this, so one read nearly always finds them all.
+_FIRST_LOOK_BACK = 32
+# Each further read goes back this many times as far, so that even a long run takes only a few.
+_LOOK_BACK_GROWTH = 4
 
 
 class Turn:
-    def __init__(self, conversation: Conversation, question: Question, key: Key | None) -> None:
+    """One request's changes to a conversation whose turn it holds. `reconcile` comes first."""
+
+    def __init__(self, conversation: Conversation, question: Question, key: IdempotencyKey | None) -> None:
+        self.conversation = conversation
         self.question = question
-        self._conversation, self._key = conversation, key
-        self._before: int | None = None
-        self._has_new_instructions = False
-        self.model_call: Span | None = None
+        self.pinned: Settings | None = None
+        self._key = key
+        self._earlier_instructions: list[ChatMessage] | None = None
+        self._has_replaced_instructions = False
+        # The version just before this request's messages, if it has stored any.
+        self._version_before: int | None = None
 
-    async def read(self) -> Sequence[Message]:
-        """No more than the request can be compared with."""
+    @property
+    def instructions(self) -> list[ChatMessage]:
+        """These are the question's own, or else those that the conversation has kept."""
+        return self.question.instructions or self._earlier_instructions or []
+
+    async def reconcile(self, settings: Pinned | None) -> None:
+        """Stores the messages that are new, hides those that the client dropped, and pins `settings` if none are."""
         given = self.question.messages
-        count = None if self._key or may_repeat_history(given) else len(given) + 1
-        wanted = [SETTINGS, STATE + _INSTRUCTIONS]
-        page, stored = await read_messages(self._conversation._log, count=count, newest=True, fields=wanted)
-        self._pinned, self._instructions = (page and fields.value_of(page, name) for name in wanted)
-        return stored
+        header, stored = await self.conversation.read(last=messages_to_compare(given))
+        if header is not None:
+            self.pinned = header.settings
+            self._earlier_instructions = header.state.get(_INSTRUCTIONS)
 
-    async def ask(self, stored: Sequence[Message], model: Model) -> bytes:
-        """Stores what is new, and returns the request for the model."""
-        conversation, question = self._conversation, self.question
-        # As they would be stored, or a redacted message would never be known again.
-        scrubber = conversation._log.scrubber
-        known, rewind_to = find_news(stored, await scrubber.messages(question.messages))
-        if (new := question.messages[known:]) or rewind_to is not None:
-            done = await conversation.append(*new, metadata=OF_CHAT, rewind_to=rewind_to)
-            self._before = done.version - len(new) if new else None
-        if self._pinned is None and model.settings:
-            self._pinned = asdict(await conversation.pin(Settings(**model.settings.given())))
-        instructions = question.instructions or self._instructions or []
-        request = await question.for_model(conversation, instructions, self._pinned or {}, model)
-        if question.instructions and await scrubber.value(question.instructions) != self._instructions:
-            await conversation.set_state(_INSTRUCTIONS, question.instructions)
-            self._has_new_instructions = True
-        return request
+        # They are compared as they would be stored, or a redacted message would never be known again.
+        news = find_news(stored, await self.conversation.redact(*given))
+        new_messages = given[news.known :]
+        if new_messages or news.rewind_to is not None:
+            appended = await self.conversation.append(*new_messages, metadata=OF_CHAT, rewind_to=news.rewind_to)
+            if new_messages:
+                self._version_before = appended.version - len(new_messages)
 
-    def options(self) -> dict[str, Any]:
-        """Those that the model is asked with."""
-        return filled(self.question.options, self._pinned or {})
+        if self.pinned is None and settings is not None:
+            self.pinned = await self.conversation.pin(Settings(**settings.given()))
+
+    async def keep_instructions(self) -> None:
+        """Stores the question's instructions, if they are new, for later requests that have none."""
+        if not self.question.instructions:
+            return
+        instructions = await self.conversation.redact(*self.question.instructions)
+        if instructions != self._earlier_instructions:
+            await self.conversation.set_state(_INSTRUCTIONS, instructions)
+            self._has_replaced_instructions = True
+
+    async def store_answer(self, answer: Answer) -> None:
+        """Appends the answer, also if the request is cancelled meanwhile."""
+        metadata = {**OF_CHAT, **answer.metadata}
+        key_name = None
+        if self._key and not answer.is_incomplete:
+            key_name = self._key.name
+            metadata |= self._key.metadata()
+
+        async def append() -> None:
+            await self.conversation.append(answer.message, key=key_name, metadata=metadata)
+
+        await once_shielded(append)()
 
     async def take_back(self) -> None:
         """Hides what the model will never take, since it would spoil every later prompt."""
-        conversation, before = self._conversation, self._before
         # The cause may have been stored by an earlier attempt, which failed in another way.
-        if unanswered := await read_tail(conversation._log, _stays, before=None if before is None else before + 1):
-            before = unanswered[0].version - 1
-        if before is not None:
-            await conversation.append(rewind_to=before)
-        if self._has_new_instructions:
-            await conversation.set_state(_INSTRUCTIONS, self._instructions)
+        oldest = await self._oldest_left_unanswered()
+        rewind_to = oldest.version - 1 if oldest else self._version_before
+        if rewind_to is not None:
+            await self.conversation.append(rewind_to=rewind_to)
+        if self._has_replaced_instructions:
+            await self.conversation.set_state(_INSTRUCTIONS, self._earlier_instructions)
 
-    async def record(self, answer: ChatMessage, learned: dict[str, Any]) -> None:
-        key = self._key.metadata() if self._key and not learned.get("incomplete") else {}
-
-        async def store() -> None:
-            await self._conversation.append(answer, metadata={**OF_CHAT, **learned, **key})
-
-        await once_shielded(store)()
-        if self.model_call:
-            await describe_answer(self.model_call, self._conversation._log, answer, learned)
-
-
-def _stays(message: Message) -> bool:
-    return message.role == "assistant" or not is_of_chat(message)
+    async def _oldest_left_unanswered(self) -> Message | None:
+        """Returns the first of the client's unanswered messages that stand right before this request's, if any do."""
+        before = None if self._version_before is None else self._version_before + 1
+        count = _FIRST_LOOK_BACK
+        oldest = None
+        while True:
+            messages = await self.conversation.messages(last=count, before=before)
+            for message in reversed(messages):
+                if message.role == "assistant" or not is_of_chat(message):
+                    return oldest
+                oldest = message
+            if len(messages) < count:
+                return oldest
+            before = messages[0].version
+            count *= _LOOK_BACK_GROWTH

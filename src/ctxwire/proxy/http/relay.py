@@ -11,7 +11,7 @@ from ctxwire.errors import CtxwireError
 from ctxwire.proxy.config import Config, Route
 from ctxwire.proxy.http.caller import Caller
 from ctxwire.proxy.http.headers import RawHeaders, as_text, for_caller
-from ctxwire.proxy.http.upstreams import Upstreams, checked, reaching
+from ctxwire.proxy.http.upstreams import Upstreams, check_response, translating_errors
 from ctxwire.proxy.http.websockets import relay_websocket
 
 logger = logging.getLogger("ctxwire")
@@ -38,7 +38,7 @@ class Relay:
 
         async with (caller := Caller(scope, receive, self._limit, self._patience)):
             body = await caller.body()
-            with reaching(url):
+            with translating_errors(url):
                 response = await self._upstreams.http.request(
                     scope["method"],
                     url,
@@ -47,7 +47,8 @@ class Relay:
                     timeout=self._timeout,
                     allow_redirects=False,
                 )
-            return await pass_on(checked(response), self._headers_of(response), send)
+            check_response(response)
+            return await pass_on(response, self._headers_of(response), send)
 
     def _headers_of(self, response: aiohttp.ClientResponse) -> RawHeaders:
         headers = for_caller(response.raw_headers)
@@ -78,7 +79,7 @@ async def pass_on(response: aiohttp.ClientResponse, headers: RawHeaders, send: S
     try:
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         has_more, content = True, response.content
-        with reaching(response.url):
+        with translating_errors(response.url):
             while has_more:
                 piece = await content.readany()
                 has_more = not content.at_eof()

@@ -40,7 +40,7 @@ class Upstreams:
 
 
 @contextmanager
-def reaching(upstream: URL) -> Iterator[None]:
+def translating_errors(upstream: URL) -> Iterator[None]:
     """Translates aiohttp's errors. Their repr and their URL can hold credentials, so neither is kept."""
     try:
         yield
@@ -51,14 +51,13 @@ def reaching(upstream: URL) -> Iterator[None]:
         raise BadGateway(f"{upstream.origin()} failed with {type(error).__name__}: {cause}") from None
 
 
-def checked(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+def check_response(response: aiohttp.ClientResponse) -> None:
     if not 200 <= response.status < 600:
         # The gateway's server cannot send it.
         response.close()
         raise BadGateway(f"{response.url.origin()} answered with the status {response.status}.")
     if not response.content.is_eof():
         _watch_framing(response)
-    return response
 
 
 def _watch_framing(response: aiohttp.ClientResponse) -> None:

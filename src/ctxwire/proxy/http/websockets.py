@@ -18,7 +18,7 @@ from ctxwire.propagation.context import current_credential
 from ctxwire.proxy.errors import BadGateway, CallerLeft
 from ctxwire.proxy.http.delivery import set_patience
 from ctxwire.proxy.http.headers import as_text
-from ctxwire.proxy.http.upstreams import reaching
+from ctxwire.proxy.http.upstreams import translating_errors
 
 Upstream = aiohttp.ClientWebSocketResponse
 
@@ -33,7 +33,7 @@ async def relay_websocket(
     set_patience(scope, patience)
     await receive()
     headers = as_text(header for header in scope["headers"] if not header[0].startswith(b"sec-websocket-"))
-    with reaching(url):
+    with translating_errors(url):
         try:
             async with asyncio.timeout(patience):
                 upstream = await session.ws_connect(

@@ -1,0 +1,126 @@
+"""Takes one chat request through its steps: parse, reconcile, assemble, call, store."""
+
+import aiohttp
+from opentelemetry.trace import SpanKind
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from ctxwire.conversation.conversation import Conversation
+from ctxwire.conversation.store import Store
+from ctxwire.errors import BudgetTooSmall, InvalidInput
+from ctxwire.propagation.context import current_token
+from ctxwire.propagation.token import ContextToken
+from ctxwire.proxy.chat import answers
+from ctxwire.proxy.chat.dialect import Answer, Dialect, ModelRequest
+from ctxwire.proxy.chat.idempotency import IdempotencyKey
+from ctxwire.proxy.chat.model import ModelUpstream
+from ctxwire.proxy.chat.model_span import ModelSpan
+from ctxwire.proxy.chat.prompt import assemble_prompt
+from ctxwire.proxy.chat.turn import Turn
+from ctxwire.proxy.config import Model
+from ctxwire.proxy.errors import NotFound, check_method
+from ctxwire.proxy.http.caller import Caller
+from ctxwire.telemetry.spans import span
+
+# With these statuses the model says that it will never take the request.
+_REFUSALS = (400, 413, 415, 422)
+
+
+class ChatPipeline:
+    """The ASGI endpoint for one API. A request that names no conversation passes straight through to the model."""
+
+    def __init__(self, dialect: Dialect, upstream: ModelUpstream, model: Model, store: Store) -> None:
+        self.path = f"/v1/{dialect.path}"
+        self._dialect = dialect
+        self._upstream = upstream
+        self._url = upstream.url_for(dialect.path)
+        self._model = model
+        self._store = store
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != self.path:
+            raise NotFound("No route has this path.")
+        check_method(scope, "POST")
+        token = current_token()
+        if token is None:
+            await self._upstream.pass_through(scope, receive, send, self._url)
+        else:
+            await self._take_turn(self._conversation_of(token), scope, receive, send)
+
+    async def _take_turn(self, conversation: Conversation, scope: Scope, receive: Receive, send: Send) -> None:
+        # Parse. Each `async with caller` block is given up as soon as the client leaves.
+        caller = self._upstream.caller(scope, receive)
+        async with caller:
+            question = self._dialect.parse_question(await caller.whole_body())
+        header = Headers(scope=scope).get("idempotency-key")
+        key = None if header is None else IdempotencyKey.from_header(header, question, self._dialect)
+
+        # The key is looked up under the turn, so that a repeat waits for an answer that is still on its way.
+        async with caller:
+            await conversation.hold_turn(wait=self._model.turn_wait)
+        stored_answer = await key.stored_answer(conversation) if key else None
+        if stored_answer is not None:
+            replay = self._dialect.render_stored_answer(stored_answer, question)
+            replay.headers["idempotent-replayed"] = "true"
+            await replay(scope, receive, send)
+            return
+
+        # Reconcile, and assemble.
+        turn = Turn(conversation, question, key)
+        try:
+            await turn.reconcile(self._model.settings)
+            request, body = await self._assemble(turn)
+        except (BudgetTooSmall, InvalidInput):
+            await turn.take_back()
+            raise
+
+        # Call, and store.
+        with span("chat", conversation.id, SpanKind.CLIENT) as recording:
+            model_span = ModelSpan(recording, self._dialect.span_names)
+            model_span.describe_request(request, self._url)
+            async with caller:
+                response = await self._upstream.call(scope, self._url, body)
+            model_span.describe_status(response.status)
+            try:
+                await self._store_and_send(turn, response, model_span, caller, send)
+            finally:
+                response.release()
+
+    async def _assemble(self, turn: Turn) -> tuple[ModelRequest, bytes]:
+        """Returns the request for the model, and its body with the prompt in it."""
+        request = self._dialect.model_request(turn.question, turn.pinned, stream_usage=self._model.stream_usage)
+        prompt = await assemble_prompt(turn.conversation, turn.question, turn.instructions, request, self._model)
+        body = self._dialect.render_request(request, prompt)
+        # Only now is it known that they fit.
+        await turn.keep_instructions()
+        return request, body
+
+    async def _store_and_send(
+        self, turn: Turn, response: aiohttp.ClientResponse, model_span: ModelSpan, caller: Caller, send: Send
+    ) -> None:
+        async def store(answer: Answer) -> None:
+            await turn.store_answer(answer)
+            await model_span.describe_answer(answer, turn.conversation)
+
+        if answers.is_event_stream(response):
+            stream = self._dialect.answer_stream(turn.question)
+            await answers.relay_stream(response, stream, caller, send, store=store, limit=self._upstream.body_limit)
+            return
+
+        async with caller:
+            body = await answers.read_whole(response, self._upstream.body_limit)
+        if response.ok:
+            await store(self._dialect.parse_answer(body))
+        elif response.status in _REFUSALS:
+            await turn.take_back()
+        await answers.send_whole(response, body, send)
+
+    def _conversation_of(self, token: ContextToken) -> Conversation:
+        return self._store.conversation(
+            token.conversation_id,
+            user_id=token.user_id,
+            tenant_id=token.tenant_id,
+            app_id=token.app_id,
+            scenario_id=token.scenario_id,
+            actor_id=token.actor_id,
+        )
