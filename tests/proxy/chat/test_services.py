@@ -7,7 +7,7 @@ import httpx
 import openai
 import pytest
 
-from ctxwire import Keyring, Store, current_conversation, propagate, use_token
+from ctxwire import Identity, Keyring, Store, current_conversation, propagate, use_token
 from ctxwire.testing import signed_headers
 from tests.proxy.chat.conftest import config_for
 from tests.proxy.support import AUTH, KEYRING, gateway
@@ -131,6 +131,28 @@ def test_any_other_key_is_refused_another_users_context(post, model, mint, expir
         assert post("bob-key", headers | {"x-conversation-id": "c1"}) == 403
     assert model.requests == []
     assert post("bob-key", mint("bob").headers) == 200
+
+
+def test_a_users_own_key_and_token_use_the_tokens_conversation(post, model, mint):
+    token = mint(app_id="crm")
+    assert [post(key, token.headers) for key in ("backend-key", "alice-key", "alice-key")] == [200] * 3
+    assert [len(request["messages"]) for request in model.requests] == [1, 3, 5]
+
+
+def test_a_users_own_bad_token_is_a_401_and_not_an_empty_history(post, model, mint, expired):
+    for token in expired, mint(audience="other"), mint(keyring=Keyring({"k1": "x" * 32})):
+        assert post("alice-key", token.headers) == 401
+    assert model.requests == []
+
+
+def test_a_login_for_one_app_cannot_use_its_users_token_of_another(model, redis_url, mint):
+    config = config_for(model, redis_url, audience="shop")
+    with gateway(config, identify=lambda _: Identity("alice", "acme", app_id="crm")) as url:
+        answers = [
+            httpx.post(f"{url}/v1/chat/completions", json=BODY, headers=mint(app_id=app_id).headers)
+            for app_id in ("crm", "billing")
+        ]
+    assert [answer.status_code for answer in answers] == [200, 403]
 
 
 def test_a_token_alone_is_no_login(post, mint):

@@ -1,4 +1,4 @@
-"""What stands before every endpoint: who is calling, and for whom."""
+"""Stands before every endpoint, and finds out who is calling and for whom."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,12 +15,13 @@ from ctxwire.asgi.gateway import GatewayMiddleware
 from ctxwire.asgi.problems import Unauthenticated, refuse
 from ctxwire.errors import InvalidInput, InvalidToken
 from ctxwire.model.identity import Identity
-from ctxwire.propagation.context import RequestContext
+from ctxwire.propagation.context import RequestContext, Turn
 from ctxwire.propagation.incoming import pick, read_token
 from ctxwire.propagation.signed_identity import IDENTITY_HEADER, Credential, decode_identity
-from ctxwire.propagation.token import TOKEN_HEADER, decode_token
+from ctxwire.propagation.token import TOKEN_HEADER, ContextToken, decode_token
 from ctxwire.propagation.verifiers import Verifier
 from ctxwire.proxy.auth.logins import Logins
+from ctxwire.proxy.config import ApiKey
 from ctxwire.proxy.errors import CallerLeft, Forbidden
 from ctxwire.telemetry.tracing import Trace
 
@@ -92,33 +93,53 @@ class Entrance(GatewayMiddleware):
 
 
 class ModelEntrance(Entrance):
-    """Also admits a service, for the user and the conversation that its context token names."""
+    """Also takes the conversation from a context token: anyone's with a service's key, or else the caller's own."""
 
     async def _admit(
         self, connection: HTTPConnection, named: list[str], request_id: str, trace: Trace
     ) -> RequestContext:
         service = self._logins.service(connection)
-        if service is None:
-            return await super()._admit(connection, named, request_id, trace)
+        if service is not None:
+            return self._admit_service(service, connection, only_id(named), trace)
+        if TOKEN_HEADER in connection.scope[_SENT] and not named and not self._stateless:
+            return await self._admit_owner(connection, trace)
+        return await super()._admit(connection, named, request_id, trace)
+
+    def _admit_service(
+        self, service: ApiKey, connection: HTTPConnection, conversation_id: str | None, trace: Trace
+    ) -> RequestContext:
         _forget_login(connection.scope)
-        sent: Headers = connection.scope[_SENT]
-        conversation_id = only_id(named)
-        if TOKEN_HEADER not in sent:
+        if TOKEN_HEADER not in connection.scope[_SENT]:
             if conversation_id is not None:
                 raise Forbidden("A service has no conversations of its own. Send the user's context token.")
             return RequestContext(None, self._store)
 
-        # It is used as it came. A new one would be younger than an erasure that this one is older than.
-        token, turn = read_token(pick(sent.raw), Verifier(self._keyring, self._audience))
+        token, turn = self._verified_token(connection)
         if service.tenant_id not in (None, token.tenant_id):
             raise Forbidden("The context token is of another tenant than the service's key.")
         if conversation_id not in (None, token.conversation_id):
             raise InvalidInput("X-Conversation-Id names another conversation than the context token does.")
         return RequestContext(token, self._store, trace, turn)
 
+    async def _admit_owner(self, connection: HTTPConnection, trace: Trace) -> RequestContext:
+        # Logging in refuses a token of another user's.
+        login = await self._log_in(connection)
+        token, turn = self._verified_token(connection)
+        if login.app_id not in (None, token.app_id) or login.scenario_id not in (None, token.scenario_id):
+            raise Forbidden("The context token is of another app or scenario than the login.")
+        return RequestContext(token, self._store, trace, turn)
+
+    def _verified_token(self, connection: HTTPConnection) -> tuple[ContextToken, Turn | None]:
+        """Returns the token as it came. A new one would be younger than an erasure that this one is older than."""
+        sent: Headers = connection.scope[_SENT]
+        return read_token(pick(sent.raw), Verifier(self._keyring, self._audience))
+
 
 def _unverified_claims(sent: Headers) -> Iterator[Credential]:
-    """They are good only for refusing. A credential that has expired, or is of another key, still says whose it is."""
+    """Yields what the context headers claim, which is good only for refusing.
+
+    A credential that has expired, or is of another key, still says whose it is.
+    """
     for encoded in sent.getlist(TOKEN_HEADER):
         with suppress(InvalidToken):
             yield decode_token(encoded, "")
@@ -128,6 +149,7 @@ def _unverified_claims(sent: Headers) -> Iterator[Credential]:
 
 
 def _forget_login(scope: Scope) -> None:
+    """Removes the caller's key or JWT from the request, so that no upstream sees it."""
     scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
     if scope["type"] == "websocket":
         pairs = scope["query_string"].split(b"&")
