@@ -18,9 +18,15 @@ def create_gateway(
     identify: Identify | None = None,
     keyring: Keyring | None = None,
 ) -> ASGIApp:
-    """What `ctxwire gateway` runs, as an ASGI app. `config` is a TOML file's path, or its content as a dict.
+    """Returns the gateway that `ctxwire gateway` runs, as an ASGI app. It connects to nothing until it serves.
 
-    `store` replaces the config's, and is not closed. `identify` is asked about callers whom `[auth]` does not know.
+    `config` is a TOML file's path, or its content as a dict.
+    `store` replaces the config's store, and the gateway does not close it.
+    `identify` is asked about callers whom `[auth]` does not know. It takes the connection, and returns an Identity
+    or None.
+    `keyring` signs and verifies context tokens. It defaults to that in CTXWIRE_KEYS, if the config needs one.
+
+    Raises InvalidConfig, which names the setting, if the config cannot be read or is wrong, or if the keys are missing.
     """
     # Imported here, so that a service which only propagates does not load aiohttp.
     from ctxwire.proxy.app import Gateway

@@ -21,53 +21,71 @@ from ctxwire.asgi.problems import FOR_OPENAI, refuse
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig
 from ctxwire.propagation.keyring import Keyring
-from ctxwire.proxy import conversations
 from ctxwire.proxy.auth.entrance import Entrance, ModelEntrance
 from ctxwire.proxy.auth.forward_auth import ForwardAuth, grant
 from ctxwire.proxy.auth.logins import Logins
-from ctxwire.proxy.chat import completions, model
+from ctxwire.proxy.chat import completions
+from ctxwire.proxy.chat.model import MODELS_PATH, ModelUpstream
 from ctxwire.proxy.chat.pipeline import ChatPipeline
-from ctxwire.proxy.config import Config, Route, Storage
-from ctxwire.proxy.config_file import naming
+from ctxwire.proxy.config import Config, Model, Route
+from ctxwire.proxy.config_file import errors_at
+from ctxwire.proxy.conversations import CONVERSATIONS_PATH, Conversations
 from ctxwire.proxy.errors import Forbidden
 from ctxwire.proxy.http.delivery import deliver
 from ctxwire.proxy.http.headers import for_upstream
 from ctxwire.proxy.http.relay import Relay, raw_path
 from ctxwire.proxy.http.routes import Routes
 from ctxwire.proxy.http.upstreams import Upstreams
-from ctxwire.redaction.redactor import Redactor
-from ctxwire.storage.opening import identity_of, is_sqlite
+from ctxwire.proxy.store import open_store
 from ctxwire.telemetry.exporting import flush_exports
 
-_EXPOSED = ("X-Conversation-Id", "X-Request-Id", "Retry-After", "Idempotent-Replayed", "X-Should-Retry")
-_CLEAN_UP = 5
+# A page of another origin can read only the response headers that CORS exposes.
+_EXPOSED_HEADERS = ("X-Conversation-Id", "X-Request-Id", "Retry-After", "Idempotent-Replayed", "X-Should-Retry")
+# The seconds that a shutdown waits for cancelled requests: a little more than the store's usual timeout.
+_CLEAN_UP_SECONDS = 5
 
 
 class Gateway:
-    def __init__(self, config: Config, store: Store | None, identify: Identify | None, keyring: Keyring | None) -> None:
+    """Hands each request to the endpoint for its path. `create_gateway` describes the arguments."""
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store | None = None,
+        identify: Identify | None = None,
+        keyring: Keyring | None = None,
+    ) -> None:
         if not config.routes and not config.model:
             raise InvalidConfig("There is nothing to serve. Add [[routes]], or a [model].")
         self._config = config
-        self._own_store = _open(config.store) if config.store and not store else None
+        self._own_store = open_store(config.store) if config.store and not store else None
         self._store = store or self._own_store
         self._upstreams = Upstreams(config.connect_timeout)
-        self._trusted = list(map(ip_network, config.trusted_proxies))
+        self._trusted_proxies = [ip_network(network) for network in config.trusted_proxies]
         self._origins = [origin.lower() for origin in config.allowed_origins]
+
         self._logins = Logins(config.auth, identify)
-        if self._logins.is_empty and (config.model or not all(route.public for route in config.routes)):
+        needs_login = config.model is not None or not all(route.public for route in config.routes)
+        if needs_login and self._logins.is_empty:
             raise InvalidConfig("auth is missing, so nobody could log in. Add [[auth.api_keys]] or [auth.jwt].")
-        self._keyring = keyring or self._own_keyring()
+        self._keyring = keyring or self._default_keyring()
         self._entrance = partial(Entrance, logins=self._logins, keyring=self._keyring, ttl=config.token_ttl)
-        self._metrics = metrics.Metrics(self._store, None, None)
+
         if config.metrics:
             self._metrics = metrics.Metrics(self._store, config.metrics_key, config.metrics_listen)
+        else:
+            self._metrics = metrics.Metrics(self._store, None, None)
+
         self._routes = Routes[ASGIApp]()
         self._add_own_routes()
+        if config.model:
+            self._add_model_routes(config.model)
         for index, route in enumerate(config.routes):
-            with naming(f"routes[{index}]"):
-                self._routes.add(route.prefix, self._route(route))
+            with errors_at(f"routes[{index}]"):
+                self._routes.add(route.prefix, self._endpoint_for(route))
 
     def app(self) -> ASGIApp:
+        """Returns the app to serve, which also answers CORS if the config allows any origins."""
         if not self._origins:
             return self
         return CORSMiddleware(
@@ -76,7 +94,7 @@ class Gateway:
             allow_methods=["*"],
             allow_headers=["*"],
             allow_credentials="*" not in self._origins,
-            expose_headers=_EXPOSED,
+            expose_headers=_EXPOSED_HEADERS,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -84,14 +102,14 @@ class Gateway:
             return await Router(lifespan=self._lifespan).lifespan(scope, receive, send)
         try:
             endpoint = self._routes.find(raw_path(scope))
-            scope["headers"] = for_upstream(scope, self._trusted)
+            scope["headers"] = for_upstream(scope, self._trusted_proxies)
             if scope["type"] == "websocket":
                 self._check_origin(Headers(scope=scope))
         except CtxwireError as error:
             return await refuse(error, scope, receive, send)
         return await deliver(endpoint, scope, receive, send, self._config.timeout)
 
-    def _own_keyring(self) -> Keyring:
+    def _default_keyring(self) -> Keyring:
         sends_tokens = not self._logins.is_empty and not all(route.stateless for route in self._config.routes)
         if sends_tokens or self._logins.has_services or os.environ.get("CTXWIRE_KEYS"):
             return Keyring.from_env()
@@ -99,27 +117,30 @@ class Gateway:
         return Keyring({"k": secrets.token_hex()})
 
     def _add_own_routes(self) -> None:
-        config, store, add = self._config, self._store, self._routes.add
-        add("/healthz", PlainTextResponse("ok"))
-        if config.metrics and metrics.PATH not in (route.prefix.lower().rstrip("/") for route in config.routes):
+        config = self._config
+        self._routes.add("/healthz", PlainTextResponse("ok"))
+        configured_prefixes = [route.prefix.lower().rstrip("/") for route in config.routes]
+        if config.metrics and metrics.PATH not in configured_prefixes:
             # Also while it is closed, or a route for "/" would show its upstream's metrics.
-            add(metrics.PATH, self._metrics)
-        if store and config.conversations:
-            endpoint = conversations.Conversations(store, config.model)
-            add(conversations.PATH, self._entrance(endpoint, stateless=True))
-        if settings := config.model:
-            if store is None:
-                raise InvalidConfig('store is missing, and [model] needs one, such as "redis://127.0.0.1:6379".')
-            if settings.settings and (settings.settings.max_tokens or 0) >= settings.context_window:
-                raise InvalidConfig("model.settings.max_tokens must be less than model.context_window.")
-            upstream = model.ModelUpstream(settings, config, self._upstreams)
-            chat = ChatPipeline(completions, upstream, settings, store)
-            entrance = partial(ModelEntrance, logins=self._logins, keyring=self._keyring, audience=settings.audience)
-            to_chat = entrance(chat, app_id=settings.app_id, scenario_id=settings.scenario_id, ttl=config.token_ttl)
-            add(chat.path, _for_openai(to_chat))
-            add(model.MODELS_PATH, _for_openai(entrance(upstream.list_models, stateless=True)))
+            self._routes.add(metrics.PATH, self._metrics)
+        if self._store and config.conversations:
+            conversations = Conversations(self._store, config.model)
+            self._routes.add(CONVERSATIONS_PATH, self._entrance(conversations, stateless=True))
 
-    def _route(self, route: Route) -> ASGIApp:
+    def _add_model_routes(self, model: Model) -> None:
+        if self._store is None:
+            raise InvalidConfig('store is missing, and [model] needs one, such as "redis://127.0.0.1:6379".')
+        if model.settings and (model.settings.max_tokens or 0) >= model.context_window:
+            raise InvalidConfig("model.settings.max_tokens must be less than model.context_window.")
+        upstream = ModelUpstream(model, self._config, self._upstreams)
+        entrance = partial(ModelEntrance, logins=self._logins, keyring=self._keyring, audience=model.audience)
+
+        chat = ChatPipeline(completions, upstream, model, self._store)
+        chat_entrance = entrance(chat, app_id=model.app_id, scenario_id=model.scenario_id, ttl=self._config.token_ttl)
+        self._routes.add(chat.path, _with_openai_errors(chat_entrance))
+        self._routes.add(MODELS_PATH, _with_openai_errors(entrance(upstream.list_models, stateless=True)))
+
+    def _endpoint_for(self, route: Route) -> ASGIApp:
         if route.forward_auth == (route.upstream is not None):
             raise InvalidConfig('Give either an upstream, such as "http://127.0.0.1:8001", or forward_auth = true.')
         _check_conversation_paths(route)
@@ -130,10 +151,13 @@ class Gateway:
         return self._entrance(Relay(route, self._config, self._upstreams), **options)
 
     def _check_origin(self, headers: Headers) -> None:
-        """Browsers apply no CORS to a WebSocket, and send their cookies with it."""
+        """Refuses a WebSocket from a foreign page. Browsers apply no CORS to one, and send their cookies with it."""
         origin = headers.get("origin", "").lower()
-        is_own = origin.partition("://")[2] == headers.get("x-forwarded-host", "-").lower()
-        if origin and not (is_own or origin in self._origins or "*" in self._origins):
+        if not origin or origin in self._origins or "*" in self._origins:
+            return
+        _, _, origin_host = origin.partition("://")
+        own_host = headers.get("x-forwarded-host")
+        if own_host is None or origin_host != own_host.lower():
             raise Forbidden("This origin is not among the gateway's allowed_origins.")
 
     @asynccontextmanager
@@ -142,13 +166,19 @@ class Gateway:
             async with self._metrics.listening():
                 yield
         finally:
-            # The server does not wait for the requests that it cancels, which must still store and free their turns.
-            if cancelled := {task for task in asyncio.all_tasks() if task.cancelling()} - {asyncio.current_task()}:
-                await asyncio.wait(cancelled, timeout=_CLEAN_UP)
+            await _wait_for_cancelled_requests()
             await self._upstreams.close()
             if self._own_store:
                 await self._own_store.close()
             await asyncio.to_thread(flush_exports)
+
+
+async def _wait_for_cancelled_requests() -> None:
+    """Lets them store their answers and free their turns. The server that cancelled them does not wait for that."""
+    this_task = asyncio.current_task()
+    cancelled = [task for task in asyncio.all_tasks() if task.cancelling() and task is not this_task]
+    if cancelled:
+        await asyncio.wait(cancelled, timeout=_CLEAN_UP_SECONDS)
 
 
 def _check_conversation_paths(route: Route) -> None:
@@ -159,27 +189,6 @@ def _check_conversation_paths(route: Route) -> None:
         raise InvalidConfig(f'conversation_paths must begin with the prefix, as in ["{folder}{{conversation_id}}"].')
 
 
-def _for_openai(endpoint: ASGIApp) -> ASGIApp:
+def _with_openai_errors(endpoint: ASGIApp) -> ASGIApp:
+    """Marks an endpoint's requests, so that its errors have the member that OpenAI's SDKs show."""
     return lambda scope, receive, send: endpoint({**scope, FOR_OPENAI: True}, receive, send)
-
-
-def _open(storage: Storage) -> Store:
-    options = storage.given()
-    options["archive"] = storage.archive or _shared_archive(storage)
-    redactor = Redactor() if options.pop("redact", False) else None
-    with naming("store"):
-        return Store.from_url(**options, redactor=redactor, service=os.environ.get("OTEL_SERVICE_NAME", "gateway"))
-
-
-def _shared_archive(storage: Storage) -> str | None:
-    """The archive that the services have behind this store. Without it, what has left Redis would read as empty."""
-    archive = os.environ.get("CTXWIRE_ARCHIVE")
-    if not archive or is_sqlite(storage.url):
-        return None
-    services_store = os.environ.get("CTXWIRE_STORE")
-    if services_store and identity_of(services_store) == identity_of(storage.url):
-        return archive
-    raise InvalidConfig(
-        "CTXWIRE_ARCHIVE is set, and [store] has no archive. If it is this store's, add "
-        'archive_env = "CTXWIRE_ARCHIVE" to [store]. If not, unset it for the gateway.'
-    )

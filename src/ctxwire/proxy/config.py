@@ -8,13 +8,26 @@ from yarl import URL
 from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL
 
 _HOST = r"([\w.-]+|\[[0-9a-fA-F:.]+\])"
+# A path segment with no escapes, which is neither "." nor "..".
 _SEGMENT = r"[A-Za-z0-9_~:@+-][A-Za-z0-9_~:@+.-]*|\.[A-Za-z][A-Za-z0-9_.-]*"
 _NAME = "text of 1 to 256 characters"
+# No real setting comes near these bounds. They keep out infinity, and numbers too large to compute with.
+_NUMBER_BOUND = 10**9
+_TOKENS_BOUND = 2**40
+_COUNT_BOUND = 2**50
+# This is room for a request with several images in base64.
+_DEFAULT_BODY_LIMIT = 32 * 2**20
 
 
 def _with_valid_port(url: str) -> str:
+    """Returns a URL or a host:port as it is. Reading its port raises ValueError if that is out of range."""
     _ = URL(url if "://" in url else f"//{url}").port
     return url
+
+
+def _as_store_table(given: object) -> object:
+    """Reads `store = "…"` as a [store] table that has only its url."""
+    return {"url": given} if isinstance(given, str) else given
 
 
 _Port = AfterValidator(_with_valid_port)
@@ -23,24 +36,28 @@ _MaybeName = Annotated[_Name | None, Field(description=_NAME)]
 _Text = Annotated[str | None, Field(min_length=1, description="text in quotes")]
 _Texts = Annotated[_Text | list[str], Field(description="text in quotes, or a list of such")]
 _Flag = Annotated[bool, Field(description="true or false, with no quotes")]
-_Seconds = Annotated[float, Field(gt=0, lt=10**9, description="a number of seconds above 0, such as 30")]
+_Seconds = Annotated[float, Field(gt=0, lt=_NUMBER_BOUND, description="a number of seconds above 0, such as 30")]
 _MaybeSeconds = Annotated[_Seconds | None, Field(description="a number of seconds above 0, such as 30")]
-_Tokens = Annotated[int, Field(gt=0, lt=2**40, description="a whole number of tokens, such as 8192")]
-_Number = Annotated[float | None, Field(ge=0, lt=10**9, description="a number, 0 or more")]
-_Count = Annotated[int | None, Field(ge=0, lt=2**50, description="a whole number, 0 or more")]
+_Tokens = Annotated[int, Field(gt=0, lt=_TOKENS_BOUND, description="a whole number of tokens, such as 8192")]
+_Number = Annotated[float | None, Field(ge=0, lt=_NUMBER_BOUND, description="a number, 0 or more")]
+_Count = Annotated[int | None, Field(ge=0, lt=_COUNT_BOUND, description="a whole number, 0 or more")]
 _HeaderValue = Annotated[str, Field(pattern=r"^[ -~]+$")]
 _Origin = Annotated[str, Field(pattern=rf"^(\*|[a-z][a-z+.-]*://{_HOST}(:[0-9]+)?)$")]
 
 
 class Section(BaseModel):
+    """One table of the TOML file."""
+
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
     def given(self) -> dict[str, Any]:
-        """Without the defaults, which are left to the class that takes these."""
+        """Returns the settings that the file has. The defaults are left to the class that takes these."""
         return self.model_dump(exclude_unset=True)
 
 
 class ApiKey(Section):
+    """One [[auth.api_keys]] table."""
+
     key: str = Field(pattern=r"^[!-~]+$", repr=False, description='ASCII with no spaces, best as key_env = "ALICE_KEY"')
     user_id: _MaybeName = None
     tenant_id: _MaybeName = None
@@ -48,6 +65,8 @@ class ApiKey(Section):
 
 
 class Jwt(Section):
+    """The [auth.jwt] table, whose settings go to JwtAuth."""
+
     secret: _Text = Field(None, repr=False)
     public_key: _Text = None
     jwks_url: _Text = None
@@ -68,6 +87,8 @@ class Auth(Section):
 
 
 class Route(Section):
+    """One [[routes]] table."""
+
     prefix: str = Field(pattern=rf"^(/({_SEGMENT}))+/?$|^/$", description='a plain path, such as "/orders"')
     upstream: Annotated[str, Field(pattern=rf"^https?://{_HOST}(:[0-9]+)?/?$"), _Port] | None = Field(
         None, description='scheme://host[:port] with no path, such as "http://127.0.0.1:8001"'
@@ -84,6 +105,8 @@ class Route(Section):
 
 
 class Pinned(Section):
+    """The [model.settings] table, which is pinned in each conversation that has no settings yet."""
+
     model: _MaybeName = None
     temperature: _Number = None
     top_p: _Number = None
@@ -91,6 +114,8 @@ class Pinned(Section):
 
 
 class Model(Section):
+    """The [model] table."""
+
     base_url: Annotated[str, _Port] = Field(
         pattern=rf"^https?://{_HOST}(:[0-9]+)?([/?][!-~]*)?$", description='a URL, such as "http://127.0.0.1:8000/v1"'
     )
@@ -101,7 +126,7 @@ class Model(Section):
         {}, repr=False, description='a table such as { api-key_env = "AZURE_KEY" }'
     )
     settings: Pinned | None = Field(None, description="a table headed [model.settings]")
-    turn_wait: float = Field(2, ge=0, lt=10**9, description="a number of seconds, 0 or more")
+    turn_wait: float = Field(2, ge=0, lt=_NUMBER_BOUND, description="a number of seconds, 0 or more")
     stream_usage: _Flag = True
     app_id: _MaybeName = None
     scenario_id: _MaybeName = None
@@ -110,6 +135,8 @@ class Model(Section):
 
 
 class Storage(Section):
+    """The [store] table, whose settings go to Store.from_url."""
+
     url: str = Field(repr=False, description='a URL, such as "redis://127.0.0.1:6379"')
     archive: _Text = Field(None, repr=False)
     write_through: _Flag = True
@@ -126,12 +153,14 @@ class Storage(Section):
 
 
 class Config(Section):
+    """The whole file."""
+
     listen: Annotated[str, _Port] = Field(
         "127.0.0.1:8080", pattern=rf"^{_HOST}:[0-9]+$", description='host:port, such as "127.0.0.1:8080"'
     )
     workers: int = Field(1, ge=1, le=256, description="a whole number from 1 to 256")
-    store: Annotated[Storage | None, BeforeValidator(lambda url: {"url": url} if isinstance(url, str) else url)] = (
-        Field(None, description='a URL, such as "redis://127.0.0.1:6379", or a table headed [store]')
+    store: Annotated[Storage | None, BeforeValidator(_as_store_table)] = Field(
+        None, description='a URL, such as "redis://127.0.0.1:6379", or a table headed [store]'
     )
     auth: Auth = Field(Auth(api_keys=[], jwt=None), description="[[auth.api_keys]] or [auth.jwt]")
     routes: list[Route] = Field([], description="a list of tables, each headed [[routes]]")
@@ -151,8 +180,8 @@ class Config(Section):
     log_prompts: _Flag = False
     allowed_origins: list[_Origin] = Field([], description='a list of origins such as ["https://app.example.com"]')
     trusted_proxies: list[IPvAnyNetwork] = Field([], description='a list of addresses such as ["10.0.0.0/8"]')
-    body_limit: int = Field(32 * 2**20, gt=0, description="a whole number of bytes, such as 1_000_000")
-    token_ttl: float = Field(DEFAULT_TOKEN_TTL, ge=1, lt=10**9, description="a number of seconds, 1 or more")
+    body_limit: int = Field(_DEFAULT_BODY_LIMIT, gt=0, description="a whole number of bytes, such as 1_000_000")
+    token_ttl: float = Field(DEFAULT_TOKEN_TTL, ge=1, lt=_NUMBER_BOUND, description="a number of seconds, 1 or more")
     connect_timeout: _Seconds = 5
     timeout: _Seconds = 300
     shutdown_timeout: _Seconds = 300

@@ -16,14 +16,17 @@ from ctxwire.proxy.config import Config, Section
 
 
 def load_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Config:
+    """Reads a TOML file, or its content as a dict. Raises InvalidConfig for the first fault."""
     if isinstance(source, Mapping):
         return _validate(_resolve(source, "", Path()))
-    with naming(str(source)):
-        return _validate(_resolve(_parse(Path(source)), "", Path(source).parent))
+    path = Path(source)
+    with errors_at(str(source)):
+        return _validate(_resolve(_parse(path), "", path.parent))
 
 
 @contextmanager
-def naming(where: str) -> Iterator[None]:
+def errors_at(where: str) -> Iterator[None]:
+    """Puts `where`, a file or a setting, before the message of an InvalidConfig that the block raises."""
     try:
         yield
     except InvalidConfig as error:
@@ -55,54 +58,78 @@ def _resolve(value: Any, where: str, folder: Path) -> Any:
     table = {}
     for name, part in value.items():
         key, _, source = name.rpartition("_")
-        place = f"{where}.{name}".lstrip(".")
+        place = _dotted(where, name)
         if not key or source not in ("env", "file"):
             table[name] = _resolve(part, place, folder)
         elif key in value or key in table:
             raise InvalidConfig(f"{place} cannot stand beside another {key}. Keep one of them.")
         elif not isinstance(part, str):
             raise InvalidConfig(f"{place} must be a name in quotes.")
-        elif source == "file":
-            with naming(place):
-                table[key] = _read(folder / part).strip()
-        elif text := os.environ.get(part, "").strip():
-            table[key] = text
         else:
-            # What does not look like a variable's name may be the secret itself.
-            variable = part if part.isidentifier() and part.isupper() else "that it names"
-            raise InvalidConfig(f"{place}: the environment variable {variable} is not set.")
+            with errors_at(place):
+                table[key] = _read(folder / part).strip() if source == "file" else _read_variable(part)
     return table
+
+
+def _read_variable(name: str) -> str:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        # What does not look like a variable's name may be the secret itself.
+        shown = name if name.isidentifier() and name.isupper() else "that it names"
+        raise InvalidConfig(f"the environment variable {shown} is not set.")
+    return text
 
 
 def _validate(table: dict[str, Any]) -> Config:
     try:
         return Config.model_validate(table)
     except ValidationError as error:
-        # An unknown key first: if it is misspelt, that is also why another is missing.
-        raise InvalidConfig(_explain(min(error.errors(), key=lambda one: one["type"] != "extra_forbidden"))) from None
+        faults = error.errors()
+        # An unknown key comes first: if it is misspelt, that is also why another is missing.
+        unknown_keys = [fault for fault in faults if fault["type"] == "extra_forbidden"]
+        raise InvalidConfig(_explain((unknown_keys or faults)[0])) from None
 
 
 def _explain(fault: ErrorDetails) -> str:
-    """Never quotes a value, which may be a secret."""
+    """Says which setting is wrong and what it should be. It never quotes a value, which may be a secret."""
     section: type[Section] | None = Config
-    place, form = "", None
+    place = ""
+    form = None
     for step in fault["loc"]:
         if section is None:
+            # The further steps lead into one setting's value.
             break
         if isinstance(step, int):
             place += f"[{step}]"
             continue
-        if (field := section.model_fields.get(step)) is None:
-            return f"{f'{place}.{step}'.lstrip('.')} is not a setting. {_advice(step, section)}"
-        place, form = f"{place}.{step}".lstrip("."), field.description
-        kinds = (field.annotation, *get_args(field.annotation))
-        section = next((kind for kind in kinds if kind in Section.__subclasses__()), None)
-    return f"{place}{' is missing. It' if fault['type'] == 'missing' else ''} must be {form}."
+        place = _dotted(place, step)
+        field = section.model_fields.get(step)
+        if field is None:
+            return f"{place} is not a setting. {_advice(step, section)}"
+        form = field.description
+        section = _section_in(field.annotation)
+    if fault["type"] == "missing":
+        return f"{place} is missing. It must be {form}."
+    return f"{place} must be {form}."
 
 
-def _advice(name: str, section: type[Section]) -> str:
-    if name in Config.model_fields:
+def _section_in(annotation: Any) -> type[Section] | None:
+    """Returns the section that a field holds: alone, in a list, or as an option."""
+    candidates = (annotation, *get_args(annotation))
+    for section in Section.__subclasses__():
+        if section in candidates:
+            return section
+    return None
+
+
+def _advice(unknown_name: str, section: type[Section]) -> str:
+    if unknown_name in Config.model_fields:
         return "It belongs at the top of the file, above the first [heading]."
-    if close := get_close_matches(name, section.model_fields, 1):
-        return f"Did you mean {close[0]}?"
+    similar = get_close_matches(unknown_name, section.model_fields, n=1)
+    if similar:
+        return f"Did you mean {similar[0]}?"
     return f"These are: {', '.join(section.model_fields)}."
+
+
+def _dotted(table: str, name: str) -> str:
+    return f"{table}.{name}" if table else name

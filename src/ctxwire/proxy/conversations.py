@@ -19,15 +19,25 @@ from ctxwire.proxy.chat.metadata import is_of_chat
 from ctxwire.proxy.config import Model
 from ctxwire.proxy.errors import check_method
 
-PATH = "/v1/conversations"
-_LONGEST_PAGE = 1000
+CONVERSATIONS_PATH = "/v1/conversations"
+
+# A page that names no size has enough to fill a screen.
+_USUAL_CONVERSATIONS = 50
+_USUAL_MESSAGES = 100
+# A larger page would hold up the store's other callers.
+_MOST_MESSAGES = 1000
+# Fifteen digits stay below 2**53, the largest count that the store takes.
+_POSITIVE_NUMBER = re.compile("[1-9][0-9]{0,14}")
 _SHOWN_METADATA = ("incomplete", "finish_reason", "usage")
 
 
 class Conversations:
+    """The ASGI endpoint for /v1/conversations and the paths below it."""
+
     def __init__(self, store: Store, model: Model | None) -> None:
         self._store = store
-        self._defaults = {"app_id": model and model.app_id, "scenario_id": model and model.scenario_id}
+        self._default_app_id = model.app_id if model else None
+        self._default_scenario_id = model.scenario_id if model else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         check_method(scope, "GET", "DELETE")
@@ -37,12 +47,13 @@ class Conversations:
     async def _respond(self, request: Request) -> Response:
         caller = current_identity()
         assert caller is not None, "The entrance lets no stranger in."
-        if not (conversation_id := request.scope["path"].removeprefix(PATH).strip("/")):
+        conversation_id = request.scope["path"].removeprefix(CONVERSATIONS_PATH).strip("/")
+        if not conversation_id:
             check_method(request.scope, "GET")
-            return _private(await self._list(caller, request))
+            return _uncached_json(await self._list(caller, request))
         conversation = self._open(caller, conversation_id, request)
         if request.method == "GET":
-            return _private(await _read(conversation, request))
+            return _uncached_json(await _read(conversation, request))
         if not await conversation.erase():
             raise ConversationNotFound(f"There is no conversation {conversation_id}.")
         return Response(status_code=204)
@@ -51,46 +62,50 @@ class Conversations:
         page = await self._store.conversations(
             user_id=caller.user_id,
             tenant_id=caller.tenant_id,
-            limit=_number(request, "limit") or 50,
+            limit=_query_number(request, "limit") or _USUAL_CONVERSATIONS,
             cursor=request.query_params.get("cursor") or None,
         )
-        own = [
-            one
-            for one in page.items
-            if caller.app_id in (None, one.owner.app_id) and caller.scenario_id in (None, one.owner.scenario_id)
-        ]
-        return {"conversations": list(map(_overview, own)), "cursor": page.cursor}
+        described = [_describe_conversation(overview) for overview in page.items if _is_within(overview, caller)]
+        return {"conversations": described, "cursor": page.cursor}
 
     def _open(self, caller: Identity, conversation_id: str, request: Request) -> Conversation:
-        place = {
-            name: getattr(caller, name) or request.query_params.get(name, default) or None
-            for name, default in self._defaults.items()
-        }
+        # A login that names an app or a scenario is kept to it. An empty parameter means none, and not the default.
+        app_id = caller.app_id or request.query_params.get("app_id", self._default_app_id)
+        scenario_id = caller.scenario_id or request.query_params.get("scenario_id", self._default_scenario_id)
         return self._store.conversation(
             conversation_id,
             user_id=caller.user_id,
             tenant_id=caller.tenant_id,
-            app_id=place["app_id"],
-            scenario_id=place["scenario_id"],
+            app_id=app_id or None,
+            scenario_id=scenario_id or None,
             actor_id=caller.actor_id,
             renew=False,
         )
 
 
+def _is_within(overview: Overview, caller: Identity) -> bool:
+    """Returns whether the conversation is of the app and the scenario that the login is kept to, if it is to any."""
+    return caller.app_id in (None, overview.owner.app_id) and caller.scenario_id in (None, overview.owner.scenario_id)
+
+
 async def _read(conversation: Conversation, request: Request) -> dict[str, Any]:
-    last, before = _number(request, "last") or 100, _number(request, "before")
-    check_limit("The page", last, "messages", _LONGEST_PAGE)
+    last = _query_number(request, "last") or _USUAL_MESSAGES
+    before = _query_number(request, "before")
+    check_limit("The page", last, "messages", _MOST_MESSAGES)
     header = await conversation.header()
+    # One more than the page holds shows whether there is a page before it.
     found = await conversation.messages(last=last + 1, before=before)
+    page = found[-last:]
+    described = [_describe_message(message) for message in page]
     return {
-        **_overview(header),
-        "messages": [shown for message in found[-last:] if (shown := _shown(message))],
-        "before": found[1].version if len(found) > last else None,
+        **_describe_conversation(header),
+        "messages": [item for item in described if item is not None],
+        "before": page[0].version if len(found) > last else None,
     }
 
 
-def _shown(message: Message) -> dict[str, Any] | None:
-    """A service's instructions, tool traffic and metadata are its own business, and not its user's."""
+def _describe_message(message: Message) -> dict[str, Any] | None:
+    """Returns what the user may see of a message. A service's instructions, tool traffic and metadata are its own."""
     if is_of_chat(message):
         body = message.to_openai()
     elif message.role in ("user", "assistant") and message.content:
@@ -101,26 +116,27 @@ def _shown(message: Message) -> dict[str, Any] | None:
     return {"version": message.version, "at": message.at.isoformat(), "message": body, **notes}
 
 
-def _overview(one: Overview) -> dict[str, Any]:
+def _describe_conversation(overview: Overview) -> dict[str, Any]:
     return {
-        "id": one.conversation_id,
-        "app_id": one.owner.app_id,
-        "scenario_id": one.owner.scenario_id,
-        "status": one.status,
-        "version": one.version,
-        "turn_count": one.turn_count,
-        "created_at": one.created_at.isoformat(),
-        "updated_at": one.updated_at.isoformat(),
+        "id": overview.conversation_id,
+        "app_id": overview.owner.app_id,
+        "scenario_id": overview.owner.scenario_id,
+        "status": overview.status,
+        "version": overview.version,
+        "turn_count": overview.turn_count,
+        "created_at": overview.created_at.isoformat(),
+        "updated_at": overview.updated_at.isoformat(),
     }
 
 
-def _number(request: Request, name: str) -> int | None:
-    if not (text := request.query_params.get(name)):
+def _query_number(request: Request, name: str) -> int | None:
+    text = request.query_params.get(name)
+    if not text:
         return None
-    if not re.fullmatch("[1-9][0-9]{0,14}", text):
+    if not _POSITIVE_NUMBER.fullmatch(text):
         raise InvalidInput(f"{name} must be a whole number, 1 or more.")
     return int(text)
 
 
-def _private(body: dict[str, Any]) -> Response:
+def _uncached_json(body: dict[str, Any]) -> Response:
     return JSONResponse(body, headers={"cache-control": "no-store"})

@@ -1,1 +1,1 @@
-"""Who is calling the gateway, and for whom."""
+"""Finds out who is calling the gateway, and for whom."""

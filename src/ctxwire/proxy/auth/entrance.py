@@ -30,7 +30,10 @@ _SENT = "ctxwire.sent_headers"
 
 
 class Entrance(GatewayMiddleware):
-    """Admits users, each for themselves alone, with the options of a route."""
+    """Admits users, each for themselves alone.
+
+    The flags are those of a route in the config. `minting` goes to GatewayMiddleware.
+    """
 
     def __init__(
         self,
@@ -150,8 +153,12 @@ def _unverified_claims(sent: Headers) -> Iterator[Credential]:
 
 def _forget_login(scope: Scope) -> None:
     """Removes the caller's key or JWT from the request, so that no upstream sees it."""
-    scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
+    scope["headers"] = [(name, value) for name, value in scope["headers"] if name != b"authorization"]
     if scope["type"] == "websocket":
-        pairs = scope["query_string"].split(b"&")
-        kept = (pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) != b"access_token")
+        # A browser cannot give a WebSocket headers, so there the login may be in the query.
+        kept = []
+        for pair in scope["query_string"].split(b"&"):
+            name, _, _ = pair.partition(b"=")
+            if unquote_to_bytes(name) != b"access_token":
+                kept.append(pair)
         scope["query_string"] = b"&".join(kept)

@@ -5,29 +5,44 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ctxwire.propagation.context import outgoing_headers
 
+# The key under which the scope holds the context headers, on their way from `grant` to ForwardAuth.
+_GRANTED = "ctxwire.granted"
+# nginx takes any other status for a fault of its own.
+_KNOWN_TO_NGINX = (200, 401, 403)
+
 
 async def grant(scope: Scope, receive: Receive, send: Send) -> None:
-    scope["ctxwire.granted"].update(outgoing_headers())
+    """Answers a caller whom the entrance has admitted, and leaves the minted headers for ForwardAuth."""
+    scope[_GRANTED].update(outgoing_headers())
     await Response()(scope, receive, send)
 
 
 class ForwardAuth:
-    """Goes around `grant`'s entrance, which lets no context header out."""
+    """Adds the minted headers to the response. It stands outside the entrance, which lets no context header out."""
 
     def __init__(self, entrance: ASGIApp) -> None:
         self._entrance = entrance
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        granted = scope["ctxwire.granted"] = dict[str, str]()
+        granted: dict[str, str] = {}
+        scope[_GRANTED] = granted
 
-        async def answer(message: Message) -> None:
+        async def send_with_grant(message: Message) -> None:
             if message["type"] == "http.response.start":
-                added = {name.lower().encode(): value.encode() for name, value in granted.items()}
-                headers = added | dict(message["headers"]) | {b"cache-control": b"no-store"}
-                if (status := message["status"]) not in (200, 401, 403):
-                    # nginx takes any other status for a fault of its own.
-                    headers[b"x-ctxwire-status"] = b"%d" % status
-                message = {**message, "headers": [*headers.items()], "status": 403 if status == 400 else status}
+                message = _start_for_proxy(message, granted)
             await send(message)
 
-        await self._entrance(scope, receive, answer)
+        await self._entrance(scope, receive, send_with_grant)
+
+
+def _start_for_proxy(start: Message, granted: dict[str, str]) -> Message:
+    headers = {name.lower().encode(): value.encode() for name, value in granted.items()}
+    headers.update(start["headers"])
+    headers[b"cache-control"] = b"no-store"
+    status = start["status"]
+    if status not in _KNOWN_TO_NGINX:
+        headers[b"x-ctxwire-status"] = b"%d" % status
+    if status == 400:
+        # The caller's mistake must reach the proxy as a refusal.
+        status = 403
+    return {**start, "status": status, "headers": list(headers.items())}

@@ -7,7 +7,7 @@ from ctxwire.asgi.identifiers import JwtAuth, bearer, digest
 from ctxwire.errors import InvalidConfig
 from ctxwire.model.identity import DEFAULT_TENANT, Identity
 from ctxwire.proxy.config import ApiKey, Auth
-from ctxwire.proxy.config_file import naming
+from ctxwire.proxy.config_file import errors_at
 
 
 class Logins:
@@ -19,7 +19,7 @@ class Logins:
         self._services: dict[bytes, ApiKey] = {}
         for index, entry in enumerate(auth.api_keys):
             self._add(entry, f"auth.api_keys[{index}]")
-        with naming("auth.jwt"):
+        with errors_at("auth.jwt"):
             jwt_auth = JwtAuth(**auth.jwt.given()) if auth.jwt else None
         self._others = [checked(one) for one in (jwt_auth, identify) if one is not None]
         self.has_services = bool(self._services)
@@ -30,6 +30,7 @@ class Logins:
         return self._services.get(digest(bearer(connection))) if self._services else None
 
     async def user(self, connection: HTTPConnection) -> Identity | None:
+        """Returns the user whom the caller has logged in as, if any."""
         identity = self._users.get(digest(bearer(connection)))
         for identify in self._others:
             identity = identity or await identify(connection)

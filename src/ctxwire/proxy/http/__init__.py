@@ -1,1 +1,1 @@
-"""The gateway as an HTTP and WebSocket relay."""
+"""Relays HTTP and WebSockets between a caller and an upstream."""

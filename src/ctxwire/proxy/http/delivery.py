@@ -2,28 +2,27 @@
 
 import asyncio
 import logging
-import socket
-import struct
-import sys
-from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ctxwire.proxy.errors import CallerLeft
+from ctxwire.proxy.http.connection import bytes_in_kernel, bytes_in_server, reset, transport_of
 
 logger = logging.getLogger("ctxwire")
 
+# The key under which the scope holds its Delivery.
 _DELIVERY = "ctxwire.delivery"
 # A server takes a body of any size in one send, which would hide how far the caller has come.
 _LARGEST_PIECE = 2**18
+# The timer looks at least this often within the patience, so that a cut is at most a tenth late.
 _FEWEST_LOOKS = 10
-_MOST_BETWEEN_LOOKS = 1
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+# It also looks once in this many seconds, so that a finished response is not held for long.
+_LONGEST_PAUSE = 1
 
 
 async def deliver(app: ASGIApp, scope: Scope, receive: Receive, send: Send, patience: float) -> None:
     """Runs `app`. Its sends raise `CallerLeft` once the caller has taken nothing for `patience` seconds."""
-    delivery = Delivery(send, _transport_of(scope, receive), patience)
+    delivery = Delivery(send, transport_of(scope, receive), patience)
     scope[_DELIVERY] = delivery
     try:
         await app(scope, receive, delivery.send)
@@ -39,7 +38,10 @@ def set_patience(scope: Scope, patience: float) -> None:
 
 
 class Delivery:
-    """What is on its way to one caller. A send only leaves a mark, which one timer looks at now and then."""
+    """Watches what is on its way to one caller. A send only leaves a mark, which one timer looks at now and then.
+
+    With no transport a stalled request still ends, but closing its connection is left to the server.
+    """
 
     def __init__(self, send: Send, transport: asyncio.Transport | None, patience: float) -> None:
         self.patience = patience
@@ -75,7 +77,7 @@ class Delivery:
 
     def finish(self) -> None:
         """Stops looking, unless the server still holds a part of the response, for which it would wait for good."""
-        if self._timer and not self._buffered():
+        if self._timer and not bytes_in_server(self._transport):
             self._timer.cancel()
             self._timer = None
 
@@ -87,15 +89,16 @@ class Delivery:
             await self.send({**message, "body": body[start:end], "more_body": has_more})
 
     def _look_later(self) -> None:
-        pause = min(self.patience / _FEWEST_LOOKS, _MOST_BETWEEN_LOOKS)
+        pause = min(self.patience / _FEWEST_LOOKS, _LONGEST_PAUSE)
         self._timer = asyncio.get_running_loop().call_later(pause, self._look, pause)
 
     def _look(self, pause: float) -> None:
+        """Adds the pause to the stall, unless the caller has taken something since the last look."""
         self._timer = None
-        buffered = self._buffered()
+        buffered = bytes_in_server(self._transport)
         if not (self._sender or buffered):
             return
-        unread = buffered + _queued_in_kernel(self._transport)
+        unread = buffered + bytes_in_kernel(self._transport)
         if self._has_sent or unread < self._unread:
             self._stalled_for = 0
         else:
@@ -108,50 +111,10 @@ class Delivery:
         else:
             self._cut()
 
-    def _buffered(self) -> int:
-        if self._transport is None:
-            return 0
-        try:
-            return self._transport.get_write_buffer_size()
-        except AttributeError:
-            # A TLS transport lets go of its parts when it closes.
-            return 0
-
     def _cut(self) -> None:
         logger.warning("A caller read nothing for %g seconds, and was cut off.", self.patience)
         self._is_cut = True
         if self._transport:
-            # After a plain close, both the server and the kernel would go on waiting to send the rest.
-            connection = self._transport.get_extra_info("socket")
-            if connection:
-                with suppress(OSError):
-                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-            self._transport.abort()
+            reset(self._transport)
         if self._sender:
             self._sender.cancel()
-
-
-def _transport_of(scope: Scope, receive: Receive) -> asyncio.Transport | None:
-    """ASGI has no way to drop a connection, but uvicorn's `receive` is a method of an object that has the transport.
-
-    With no transport the request still ends, and closing the connection is left to the server.
-    """
-    if scope.get("http_version", "1.1") not in ("1.0", "1.1"):
-        # Other requests share the connection.
-        return None
-    owner = getattr(receive, "__self__", None)
-    transport = getattr(owner, "transport", None)
-    return transport if hasattr(transport, "get_write_buffer_size") else None
-
-
-def _queued_in_kernel(transport: asyncio.Transport | None) -> int:
-    """The kernel holds megabytes, and takes more only when a third has gone. A slow reader shows here much sooner."""
-    connection = transport.get_extra_info("socket") if transport else None
-    if sys.platform == "linux" and connection:
-        import fcntl
-        import termios
-
-        with suppress(OSError, ValueError):
-            answer = fcntl.ioctl(connection.fileno(), termios.TIOCOUTQ, bytes(4))
-            return int.from_bytes(answer, sys.byteorder)
-    return 0

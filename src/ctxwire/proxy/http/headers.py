@@ -1,4 +1,4 @@
-"""Which headers cross the gateway (RFC 9110, section 7.6)."""
+"""Decides which headers cross the gateway (RFC 9110, section 7.6)."""
 
 from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_address
@@ -12,43 +12,54 @@ _HOP_BY_HOP = frozenset(
     b"upgrade".split()
 )
 # The gateway's server answers "Expect", and its client sets "Host". CGI servers take "Proxy" for their own setting.
-_OF_THIS_REQUEST = _HOP_BY_HOP | {b"expect", b"host", b"proxy"}
+_DROPPED_FROM_REQUESTS = _HOP_BY_HOP | {b"expect", b"host", b"proxy"}
 # The gateway's server adds its own.
-_OF_THIS_RESPONSE = _HOP_BY_HOP | {b"date", b"server"}
+_DROPPED_FROM_RESPONSES = _HOP_BY_HOP | {b"date", b"server"}
+# Anyone can forge headers that begin with these, so only a trusted proxy's are kept.
 _ABOUT_THE_CLIENT = (b"x-forwarded-", b"forwarded", b"x-real-ip")
 
 
 def for_upstream(scope: Scope, trusted_proxies: Sequence[IPv4Network | IPv6Network]) -> RawHeaders:
-    """Comes before a token is minted, so that "Connection" cannot name the gateway's own headers."""
-    given = scope["headers"]
+    """Returns the request's headers for the next hop, with those that say who the client is.
+
+    Call it before a context token is minted, so that "Connection" cannot name the gateway's own headers.
+    """
     peer = scope["client"][0] if scope.get("client") else "unknown"
     is_trusted = bool(trusted_proxies) and _is_among(peer, trusted_proxies)
-    dropped = _with_those_named(_OF_THIS_REQUEST, given)
-    kept, chain, host = [], [], b""
-    for name, value in given:
+    dropped = _with_connection_options(_DROPPED_FROM_REQUESTS, scope["headers"])
+    kept = []
+    forwarded_for = []
+    host = b""
+    for name, value in scope["headers"]:
         # WSGI servers read "_" as "-".
-        if (plain := name.replace(b"_", b"-")).startswith(_ABOUT_THE_CLIENT):
+        plain_name = name.replace(b"_", b"-")
+        if plain_name.startswith(_ABOUT_THE_CLIENT):
             if is_trusted and name == b"x-forwarded-for":
-                chain.append(value)
-            elif is_trusted and name == plain:
+                forwarded_for.append(value)
+            elif is_trusted and name == plain_name:
                 kept.append((name, value))
-        elif plain not in dropped:
+        elif plain_name not in dropped:
             kept.append((name, value))
         elif name == b"host":
             host = value
+    forwarded_for.append(peer.encode())
 
     scheme = b"https" if scope.get("scheme") in ("https", "wss") else b"http"
-    own = {b"x-forwarded-proto": scheme, b"x-forwarded-host": host}
-    for name, _ in kept if is_trusted else ():
-        own.pop(name, None)
-    via = b"%b ctxwire" % scope.get("http_version", "1.1").encode()
-    return [*kept, *own.items(), (b"x-forwarded-for", b", ".join([*chain, peer.encode()])), (b"via", via)]
+    added = {b"x-forwarded-proto": scheme, b"x-forwarded-host": host}
+    if is_trusted:
+        # The proxy saw the client's own request, so what it says stands.
+        for name, _ in kept:
+            added.pop(name, None)
+    added[b"x-forwarded-for"] = b", ".join(forwarded_for)
+    added[b"via"] = b"%b ctxwire" % scope.get("http_version", "1.1").encode()
+    return [*kept, *added.items()]
 
 
 def for_caller(given: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
+    """Returns those of an upstream's headers that the caller gets, with their names in lower case."""
     headers = [(name.lower(), value) for name, value in given]
-    dropped = _with_those_named(_OF_THIS_RESPONSE, headers)
-    return [header for header in headers if header[0] not in dropped]
+    dropped = _with_connection_options(_DROPPED_FROM_RESPONSES, headers)
+    return [(name, value) for name, value in headers if name not in dropped]
 
 
 def as_text(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
@@ -56,11 +67,13 @@ def as_text(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
     return [(name.decode(), value.decode(errors="replace")) for name, value in headers]
 
 
-def _with_those_named(names: frozenset[bytes], headers: RawHeaders) -> frozenset[bytes]:
+def _with_connection_options(names: frozenset[bytes], headers: RawHeaders) -> frozenset[bytes]:
+    """Adds the names that a "Connection" header lists, since those are for one hop too."""
     for name, value in headers:
         if name == b"connection" and value != b"keep-alive":
+            options = {option.strip().replace(b"_", b"-") for option in value.lower().split(b",")}
             # Without its length, a body would be framed differently on the next hop.
-            names |= {option.strip().replace(b"_", b"-") for option in value.lower().split(b",")} - {b"content-length"}
+            names |= options - {b"content-length"}
     return names
 
 

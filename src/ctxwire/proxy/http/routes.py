@@ -9,41 +9,52 @@ from ctxwire.proxy.errors import NotFound
 
 T = TypeVar("T")
 
+# A path with none of these reads the same to every server.
 _UNUSUAL = re.compile(r"[%\\;#A-Z]|/[/.]")
 # Some servers end a segment at one of these.
 _AFTER_THE_NAME = re.compile(r"[;?#\x00].*", re.DOTALL)
 
 
 class Routes(Generic[T]):
+    """A table of path prefixes, each with its target."""
+
     def __init__(self) -> None:
         self._exact: dict[tuple[str, ...], T] = {}
-        self._folded: dict[tuple[str, ...], T] = {}
-        self._depth = 0
+        self._lower_case: dict[tuple[str, ...], T] = {}
+        self._most_segments = 0
 
     def add(self, prefix: str, target: T) -> None:
-        segments = tuple(filter(None, prefix.split("/")))
-        if (folded := tuple(map(str.lower, segments))) in self._folded:
+        """Raises InvalidConfig if the table has the prefix already, in upper or lower case."""
+        segments = tuple(segment for segment in prefix.split("/") if segment)
+        lower_case = tuple(segment.lower() for segment in segments)
+        if lower_case in self._lower_case:
             raise InvalidConfig(f"The prefix {prefix} is taken, by another route or by the gateway itself.")
-        self._exact[segments] = self._folded[folded] = target
-        self._depth = max(self._depth, len(segments))
+        self._exact[segments] = target
+        self._lower_case[lower_case] = target
+        self._most_segments = max(self._most_segments, len(segments))
 
     def find(self, path: str) -> T:
-        """By the longest prefix. `path` is as it was sent, which is also how it is forwarded."""
+        """Returns the target of the longest prefix. `path` is as it was sent, which is also how it is forwarded.
+
+        Raises NotFound if there is none, and InvalidInput if an upstream could read the path as another route's.
+        """
         segments = path.split("/")[1:]
-        if not _UNUSUAL.search(path):
-            target = self._longest(self._exact, segments)
-        else:
-            target = self._longest(self._exact, list(map(unquote, segments)))
-            readings = [self._longest(self._folded, _leniently(form)) for form in _decodings(path)]
+        if _UNUSUAL.search(path):
+            target = self._longest_match(self._exact, [unquote(segment) for segment in segments])
+            readings = [self._longest_match(self._lower_case, _lax_segments(form)) for form in _decodings(path)]
             if target is not None and any(reading is not target for reading in readings):
                 raise InvalidInput("The path could be read as that of another route.")
+        else:
+            target = self._longest_match(self._exact, segments)
         if target is None or not path.startswith("/"):
             raise NotFound("No route has this path.")
         return target
 
-    def _longest(self, table: dict[tuple[str, ...], T], segments: list[str]) -> T | None:
-        for length in range(min(len(segments), self._depth), -1, -1):
-            if (target := table.get(tuple(segments[:length]))) is not None:
+    def _longest_match(self, table: dict[tuple[str, ...], T], segments: list[str]) -> T | None:
+        longest = min(len(segments), self._most_segments)
+        for length in range(longest, -1, -1):
+            target = table.get(tuple(segments[:length]))
+            if target is not None:
                 return target
         return None
 
@@ -53,9 +64,9 @@ def _decodings(path: str) -> set[str]:
     return {unquote(path), unquote(unquote(path))}
 
 
-def _leniently(path: str) -> list[str]:
-    """As the laxest server reads it: in any case, with either slash, and with no empty segments or parameters."""
+def _lax_segments(path: str) -> list[str]:
+    """Splits a path as the laxest server does: in any case, at either slash, with no empty segments or parameters."""
     segments = [_AFTER_THE_NAME.sub("", segment).strip() for segment in re.split(r"[/\\]", path.lower())]
     if "." in segments or ".." in segments:
         raise InvalidInput('A path must have no "." or ".." segment.')
-    return list(filter(None, segments))
+    return [segment for segment in segments if segment]

@@ -1,4 +1,4 @@
-"""Server-sent events, as chat completions use them."""
+"""Reads and writes server-sent events."""
 
 import re
 from collections.abc import AsyncGenerator
@@ -9,7 +9,6 @@ import aiohttp
 from ctxwire.model.values import to_json
 from ctxwire.proxy.errors import BadGateway
 
-DONE = b"data: [DONE]\n\n"
 HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -18,6 +17,8 @@ HEADERS = [
 ]
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+# A blank line has up to three bytes, so this many of them may have come with the piece before.
+_OVERLAP = 2
 
 
 def event(data: dict[str, Any]) -> bytes:
@@ -25,21 +26,30 @@ def event(data: dict[str, Any]) -> bytes:
 
 
 def data_of(event: bytes) -> bytes:
-    return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")]).strip()
+    """Returns an event's data lines, joined."""
+    lines = [line.removeprefix(b"data:") for line in event.splitlines() if line.startswith(b"data:")]
+    return b"\n".join(lines).strip()
 
 
 async def read_events(content: aiohttp.StreamReader, limit: int) -> AsyncGenerator[list[bytes], None]:
-    """Those that have arrived whole, each with its blank line."""
-    rest = bytearray()
-    while piece := await content.readany():
-        searched, start, events = max(len(rest) - 2, 0), 0, []
-        rest += piece
-        for end in [blank.end() for blank in _BLANK_LINE.finditer(rest, searched)]:
-            events.append(bytes(rest[start:end]))
+    """Yields the events that each arriving piece completes, each with its blank line.
+
+    Raises BadGateway if an unfinished event has more than `limit` bytes.
+    """
+    buffer = bytearray()
+    async for piece in content.iter_any():
+        search_from = max(len(buffer) - _OVERLAP, 0)
+        buffer += piece
+        # All are found first, since a bytearray cannot shrink while it is being searched.
+        ends = [blank.end() for blank in _BLANK_LINE.finditer(buffer, search_from)]
+        events = []
+        start = 0
+        for end in ends:
+            events.append(bytes(buffer[start:end]))
             start = end
-        del rest[:start]
-        if len(rest) > limit:
+        del buffer[:start]
+        if len(buffer) > limit:
             raise BadGateway(f"The model sent an event of more than {limit:,} bytes.")
         yield events
-    if rest.strip():
-        yield [bytes(rest.rstrip()) + b"\n\n"]
+    if buffer.strip():
+        yield [bytes(buffer.rstrip()) + b"\n\n"]

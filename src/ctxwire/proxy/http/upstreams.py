@@ -13,29 +13,35 @@ from ctxwire.proxy.errors import BadGateway, GatewayTimeout
 
 # Less than the five seconds of uvicorn and Node.js, so that no request takes a connection as it closes.
 _KEEP_ALIVE = 4
+# aiohttp's own limit of 8 KiB is too little for a large cookie or content security policy.
 _LONGEST_HEADER = 64 * 2**10
+# The seconds between two looks for a malformed chunk, which is how late a broken stream can be noticed.
 _BETWEEN_LOOKS = 1
 
 
 class Upstreams:
+    """The gateway's client sessions. Each opens at its first use, since it needs a running event loop."""
+
     def __init__(self, connect_timeout: float) -> None:
         self._connect_timeout = connect_timeout
 
     @cached_property
     def http(self) -> aiohttp.ClientSession:
-        return _session()
+        return _open_session()
 
     @cached_property
     def websocket(self) -> aiohttp.ClientSession:
-        return _session(_refuse_redirects)
+        return _open_session(_refuse_redirects)
 
     def timeout(self, silence: float) -> aiohttp.ClientTimeout:
-        """With no limit on the whole, since a stream may last for hours."""
+        """Limits the seconds between two reads, and not the whole, since a stream may last for hours."""
         return aiohttp.ClientTimeout(connect=self._connect_timeout, sock_read=silence)
 
     async def close(self) -> None:
         for name in ("http", "websocket"):
-            if session := vars(self).pop(name, None):
+            # A cached property is among the instance's variables once it has been used.
+            session = vars(self).pop(name, None)
+            if session is not None:
                 await session.close()
 
 
@@ -52,6 +58,7 @@ def translating_errors(upstream: URL) -> Iterator[None]:
 
 
 def check_response(response: aiohttp.ClientResponse) -> None:
+    """Raises BadGateway for a status that HTTP does not have, and makes a malformed body fail its reader."""
     if not 200 <= response.status < 600:
         # The gateway's server cannot send it.
         response.close()
@@ -61,20 +68,27 @@ def check_response(response: aiohttp.ClientResponse) -> None:
 
 
 def _watch_framing(response: aiohttp.ClientResponse) -> None:
-    """After a malformed chunk, aiohttp closes the connection and stops its timeout, but leaves the reader waiting."""
-    if (connection := response.connection) and connection.protocol is not None:
-        if isinstance(error := connection.protocol.exception(), aiohttp.http.HttpProcessingError):
-            response.content.set_exception(error)
-        else:
-            asyncio.get_running_loop().call_later(_BETWEEN_LOOKS, _look_again, weakref.ref(response))
+    """Looks for a malformed chunk now and then, for as long as the response has its connection.
+
+    After one, aiohttp closes the connection and stops its timeout, but leaves the reader waiting.
+    """
+    connection = response.connection
+    if connection is None or connection.protocol is None:
+        return
+    error = connection.protocol.exception()
+    if isinstance(error, aiohttp.http.HttpProcessingError):
+        response.content.set_exception(error)
+    else:
+        asyncio.get_running_loop().call_later(_BETWEEN_LOOKS, _look_again, weakref.ref(response))
 
 
 def _look_again(reference: weakref.ref[aiohttp.ClientResponse]) -> None:
-    if response := reference():
+    response = reference()
+    if response is not None:
         _watch_framing(response)
 
 
-def _session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+def _open_session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -86,7 +100,7 @@ def _session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSessio
 
 
 async def _refuse_redirects(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """ws_connect() has no such option, and would take the context token to another host."""
+    """Keeps ws_connect(), which has no option for this, from taking the context token to another host."""
     response = await send(request)
     if 300 <= response.status < 400:
         response.close()

@@ -22,17 +22,23 @@ from ctxwire.proxy.http.upstreams import translating_errors
 
 Upstream = aiohttp.ClientWebSocketResponse
 
-_NORMAL, _GOING_AWAY = 1000, 1001
-# "No code" and "broken" are reported, but may not be sent.
-_SENDABLE = {1005: _NORMAL, 1006: _GOING_AWAY}
+# The close codes of RFC 6455, section 7.4.1.
+_NORMAL = 1000
+_GOING_AWAY = 1001
+_NO_CODE = 1005
+_BROKEN = 1006
+# A server reports these two, but they may not be sent.
+_SENT_INSTEAD = {_NO_CODE: _NORMAL, _BROKEN: _GOING_AWAY}
 
 
 async def relay_websocket(
     session: aiohttp.ClientSession, url: URL, scope: Scope, receive: Receive, send: Send, limit: int, patience: float
 ) -> None:
+    """Connects to the upstream, accepts the caller, and copies messages both ways until either side ends."""
     set_patience(scope, patience)
+    # The first message only says that the caller wants to connect.
     await receive()
-    headers = as_text(header for header in scope["headers"] if not header[0].startswith(b"sec-websocket-"))
+    headers = as_text((name, value) for name, value in scope["headers"] if not name.startswith(b"sec-websocket-"))
     with translating_errors(url):
         try:
             async with asyncio.timeout(patience):
@@ -47,50 +53,67 @@ async def relay_websocket(
     closing: Message = {"code": _GOING_AWAY}
     try:
         await send({"type": "websocket.accept", "subprotocol": upstream.protocol})
-        closing = await _until_one_ends(upstream, receive, send, _expiry(scope) - time.time())
+        closing = await _until_one_ends(upstream, receive, send, _seconds_until_expiry(scope))
         if closing["type"] == "websocket.close":
             # The caller may have left at the same moment.
             with suppress(OSError, RuntimeError):
                 await send(closing)
     finally:
         code: int = closing["code"]
-        await upstream.close(code=_SENDABLE.get(code, code), message=(closing.get("reason") or "").encode())
+        reason = closing.get("reason") or ""
+        await upstream.close(code=_SENT_INSTEAD.get(code, code), message=reason.encode())
 
 
-async def _until_one_ends(upstream: Upstream, receive: Receive, send: Send, seconds: float) -> Message:
-    pumps = [asyncio.create_task(_inward(upstream, receive)), asyncio.create_task(_outward(upstream, send))]
+async def _until_one_ends(upstream: Upstream, receive: Receive, send: Send, timeout: float | None) -> Message:
+    """Copies both ways, and returns the ASGI message that says how it ended."""
+    copiers = [
+        asyncio.create_task(_copy_to_upstream(upstream, receive)),
+        asyncio.create_task(_copy_to_caller(upstream, send)),
+    ]
     try:
-        timeout = None if seconds == math.inf else seconds
-        done, _ = await asyncio.wait(pumps, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(copiers, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for pump in pumps:
-            pump.cancel()
-        await asyncio.wait(pumps)
-    return next((pump.result() for pump in pumps if pump in done), closing_message(InvalidToken()))
+        for copier in copiers:
+            copier.cancel()
+        await asyncio.wait(copiers)
+    for copier in copiers:
+        if copier in done:
+            return copier.result()
+    # Neither has ended, so the login or the context token has expired.
+    return closing_message(InvalidToken())
 
 
-async def _inward(upstream: Upstream, receive: Receive) -> Message:
-    while (message := await receive())["type"] == "websocket.receive":
-        # The other pump sees why the upstream has gone.
+async def _copy_to_upstream(upstream: Upstream, receive: Receive) -> Message:
+    while True:
+        message = await receive()
+        if message["type"] != "websocket.receive":
+            return message
+        # The other direction sees why the upstream has gone.
         with suppress(OSError, aiohttp.ClientError):
             if message.get("text") is None:
                 await upstream.send_bytes(message["bytes"])
             else:
                 await upstream.send_str(message["text"])
-    return message
 
 
-async def _outward(upstream: Upstream, send: Send) -> Message:
-    while (frame := await upstream.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+async def _copy_to_caller(upstream: Upstream, send: Send) -> Message:
+    while True:
+        frame = await upstream.receive()
+        if frame.type is WSMsgType.CLOSE:
+            return {"type": "websocket.close", "code": frame.data or _NORMAL, "reason": frame.extra}
+        if frame.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
+            return closing_message(BadGateway("The upstream's WebSocket broke off."))
+        field = "text" if frame.type is WSMsgType.TEXT else "bytes"
         try:
-            await send({"type": "websocket.send", "text" if frame.type is WSMsgType.TEXT else "bytes": frame.data})
+            await send({"type": "websocket.send", field: frame.data})
         except (OSError, CallerLeft):
             return {"type": "websocket.disconnect", "code": _GOING_AWAY}
-    if frame.type is not WSMsgType.CLOSE:
-        return closing_message(BadGateway("The upstream's WebSocket broke off."))
-    return {"type": "websocket.close", "code": frame.data or _NORMAL, "reason": frame.extra}
 
 
-def _expiry(scope: Scope) -> float:
+def _seconds_until_expiry(scope: Scope) -> float | None:
+    """Returns how long both the login and the context token still last, or None if neither expires."""
+    expiry: float = scope.get(LOGIN_EXPIRY, math.inf)
     credential = current_credential()
-    return float(min(scope.get(LOGIN_EXPIRY, math.inf), (credential and credential.exp) or math.inf))
+    if credential and credential.exp:
+        expiry = min(expiry, credential.exp)
+    return None if expiry == math.inf else expiry - time.time()
