@@ -1,4 +1,4 @@
-"""The operations over HTTP."""
+"""Serves the operations over HTTP."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,7 +20,8 @@ from ctxwire.server.shapes import Asked
 
 
 def routes(queue: ResultQueue | None) -> list[Route]:
-    by_path = defaultdict[str, dict[str, Operation]](dict)
+    """Returns one route for each path, which serves all of that path's operations."""
+    by_path: dict[str, dict[str, Operation]] = defaultdict(dict)
     for operation in OPERATIONS:
         by_path[operation.path][operation.method] = operation
     return [Route(path, _Endpoint(by_method, queue)) for path, by_method in by_path.items()]
@@ -31,55 +32,72 @@ class Shortcuts:
 
     def __init__(self, app: Starlette) -> None:
         self.app = app
-        self._endpoints: dict[tuple[str, str], ASGIApp] = {
-            (method, route.path): route.app
-            for route in app.routes
-            if isinstance(route, Route) and isinstance(route.app, _Endpoint) and not route.param_convertors
-            for method in route.app.by_method
-        }
+        self._endpoints: dict[tuple[str, str], ASGIApp] = {}
+        for route in app.routes:
+            if isinstance(route, Route) and isinstance(route.app, _Endpoint) and not route.param_convertors:
+                for method in route.app.by_method:
+                    self._endpoints[method, route.path] = route.app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._endpoints.get((scope.get("method", ""), scope.get("path", "")), self.app)(scope, receive, send)
+        # A lifespan's scope has neither.
+        method_and_path = (scope.get("method", ""), scope.get("path", ""))
+        endpoint = self._endpoints.get(method_and_path, self.app)
+        await endpoint(scope, receive, send)
 
 
 class _Endpoint:
+    """The ASGI app for one path."""
+
     def __init__(self, by_method: Mapping[str, Operation], queue: ResultQueue | None) -> None:
-        self.by_method, self._queue = by_method, queue
+        self.by_method = by_method
+        self._queue = queue
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (operation := self.by_method.get(scope["method"])) is None:
+        operation = self.by_method.get(scope["method"])
+        if operation is None:
             allowed = ", ".join(self.by_method)
             raise HTTPException(405, f"This path takes {allowed}.", {"allow": allowed})
-        # Of a header that is repeated, the first.
+
+        # Reversed, so that the first of a repeated header counts.
         headers = dict(reversed(scope["headers"]))
-        if not operation.has_body:
-            asked = _query(operation, Request(scope))
-        elif (body := await _body(int(headers.get(b"content-length", 0)), receive)) is not None:
+        if operation.has_body:
+            body = await _read_body(receive, announced_size=int(headers.get(b"content-length", 0)))
+            if body is None:
+                return
             asked = operation.parse(parse_json("The body", body or b"{}"))
         else:
-            return
+            asked = _parse_url(operation, Request(scope))
+
         key = headers.get(b"idempotency-key")
         job = Job(current_conversation(), None if key is None else key.decode("latin-1"), self._queue)
-        answer = pydantic_core.to_json(await operation.run(job, asked))
-        described = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
-        await send({"type": "http.response.start", "status": operation.status, "headers": described})
-        await send({"type": "http.response.body", "body": answer})
+        await _send_json(send, operation.status, await operation.run(job, asked))
 
 
-async def _body(announced: int, receive: Receive) -> bytes | None:
-    """None if the caller has left."""
-    check_limit("The body", announced, "bytes", LARGEST_REQUEST)
+async def _read_body(receive: Receive, announced_size: int) -> bytes | None:
+    """Returns the whole body, or None if the caller has left."""
+    check_limit("The body", announced_size, "bytes", LARGEST_REQUEST)
     body = bytearray()
-    while (message := await receive())["type"] == "http.request":
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            return None
         body += message.get("body", b"")
         check_limit("The body so far", len(body), "bytes", LARGEST_REQUEST)
         if not message.get("more_body"):
             return bytes(body)
-    return None
 
 
-def _query(operation: Operation, request: Request) -> Asked:
+def _parse_url(operation: Operation, request: Request) -> Asked:
     pairs = [*request.query_params.multi_items(), *request.path_params.items()]
-    if len(given := dict(pairs)) < len(pairs):
+    given = dict(pairs)
+    if len(given) < len(pairs):
         raise InvalidInput("A parameter is given twice.")
+    # A URL has only text, which must be converted to numbers.
     return operation.parse(given, strict=False)
+
+
+async def _send_json(send: Send, status: int, answer: object) -> None:
+    body = pydantic_core.to_json(answer)
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the operations."""
+"""Makes the OpenAPI document from the operations."""
 
 from importlib.metadata import version
 from typing import Any
@@ -23,62 +23,84 @@ _FAULTS = {
     429: "The queue is full.",
     503: "The store is down.",
 }
-_TURN = {"type": "string", "pattern": "^[0-9a-f]{32}$"}
-_KEY = {"type": "string", "minLength": 1, "maxLength": 256}
+_TURN_SCHEMA = {"type": "string", "pattern": "^[0-9a-f]{32}$"}
+_KEY_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 256}
 
 
 def document() -> Schema:
-    shapes = dict.fromkeys([Problem, *(shape for one in OPERATIONS for shape in (one.takes, one.gives))])
-    references, found = TypeAdapter.json_schemas(
-        [(shape, "validation", TypeAdapter(shape)) for shape in shapes], ref_template="#/components/schemas/{model}"
-    )
-    schemas = {shape: reference for (shape, _), reference in references.items()}
+    """Returns what the server shows at /openapi.json."""
+    references, definitions = _schemas()
     paths: dict[str, Schema] = {}
     for operation in OPERATIONS:
-        paths.setdefault(operation.path, {})[operation.method.lower()] = _describe(operation, schemas)
-    headers = {"token": TOKEN_HEADER, "signature": SIGNATURE_HEADER}
-    problem = {"application/problem+json": {"schema": schemas[Problem]}}
+        by_method = paths.setdefault(operation.path, {})
+        by_method[operation.method.lower()] = _describe_operation(operation, references)
+
+    security_schemes = {
+        "token": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER},
+        "signature": {"type": "apiKey", "in": "header", "name": SIGNATURE_HEADER},
+    }
+    problem = {"application/problem+json": {"schema": references[Problem]}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "ctxwire context server", "version": version("ctxwire")},
-        "security": [{name: [] for name in headers}],
+        "security": [{name: [] for name in security_schemes}],
         "paths": paths,
         "components": {
-            "schemas": found["$defs"],
+            "schemas": definitions,
             "responses": {str(status): {"description": text, "content": problem} for status, text in _FAULTS.items()},
-            "securitySchemes": {key: {"type": "apiKey", "in": "header", "name": name} for key, name in headers.items()},
+            "securitySchemes": security_schemes,
         },
     }
 
 
-def _describe(operation: Operation, schemas: dict[Any, Schema]) -> Schema:
-    def as_json(shape: type) -> Schema:
-        return {"content": {"application/json": {"schema": schemas[shape]}}}
+def _schemas() -> tuple[dict[type, Schema], Schema]:
+    """Returns a reference for each shape, and the definitions that those point to."""
+    shapes: list[type] = [Problem]
+    for operation in OPERATIONS:
+        shapes += [operation.takes, operation.gives]
+    references, shared = TypeAdapter.json_schemas(
+        [(shape, "validation", TypeAdapter(shape)) for shape in dict.fromkeys(shapes)],
+        ref_template="#/components/schemas/{model}",
+    )
+    return {shape: references[shape, "validation"] for shape in shapes}, shared["$defs"]
 
-    takes = operation.takes.model_json_schema()
-    parameters = [{"name": TURN_HEADER, "in": "header", "schema": _TURN}]
-    parameters += [{"name": "Idempotency-Key", "in": "header", "schema": _KEY}] * operation.takes_key
-    described = {
+
+def _describe_operation(operation: Operation, references: dict[type, Schema]) -> Schema:
+    request_schema = operation.takes.model_json_schema()
+    parameters = [{"name": TURN_HEADER, "in": "header", "schema": _TURN_SCHEMA}]
+    if operation.takes_key:
+        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": _KEY_SCHEMA})
+    if not operation.has_body:
+        parameters += _url_parameters(operation, request_schema)
+
+    responses = {str(operation.status): {"description": "Done.", "content": _as_json(references[operation.gives])}}
+    for status in _FAULTS:
+        responses[str(status)] = {"$ref": f"#/components/responses/{status}"}
+
+    described: Schema = {
         "operationId": operation.name,
         "summary": operation.run.__doc__,
-        "parameters": parameters if operation.has_body else [*parameters, *_in_url(operation, takes)],
-        "responses": {
-            str(operation.status): {"description": "Done.", **as_json(operation.gives)},
-            **{str(status): {"$ref": f"#/components/responses/{status}"} for status in _FAULTS},
-        },
+        "parameters": parameters,
+        "responses": responses,
     }
-    body = {"requestBody": {"required": "required" in takes, **as_json(operation.takes)}}
-    return described | (body if operation.has_body else {})
+    if operation.has_body:
+        has_required_fields = "required" in request_schema
+        described["requestBody"] = {"required": has_required_fields, "content": _as_json(references[operation.takes])}
+    return described
 
 
-def _in_url(operation: Operation, takes: Schema) -> list[Schema]:
+def _as_json(schema: Schema) -> Schema:
+    return {"application/json": {"schema": schema}}
+
+
+def _url_parameters(operation: Operation, request_schema: Schema) -> list[Schema]:
     return [
         {
             "name": name,
-            "in": "path" if f"{{{name}}}" in operation.path else "query",
-            "required": name in takes.get("required", ()),
-            # A URL has no null.
-            "schema": schema.get("anyOf", [schema])[0],
+            "in": "path" if "{" + name + "}" in operation.path else "query",
+            "required": name in request_schema.get("required", ()),
+            # An optional field is "any of its type and null", but a URL has no null.
+            "schema": schema["anyOf"][0] if "anyOf" in schema else schema,
         }
-        for name, schema in takes["properties"].items()
+        for name, schema in request_schema["properties"].items()
     ]

@@ -20,21 +20,27 @@ from ctxwire.server import shapes
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 ROOT = "/v1/conversation"
-# The largest write, with room for base64.
+# In bytes: the largest write, with room for base64.
 LARGEST_REQUEST = 64 * 2**20
 
 
 class NotFound(CtxwireError):
+    """The conversation has no such thing, or this server does not."""
+
     status = 404
 
 
 class Job(NamedTuple):
+    """What an operation runs with, beside its arguments. `key` is the request's Idempotency-Key."""
+
     conversation: Conversation
     key: str | None
     queue: ResultQueue | None
 
 
 class Operation(NamedTuple):
+    """One thing that the server does. `takes` and `gives` are the shapes of its request and its answer."""
+
     method: str
     path: str
     status: int
@@ -45,6 +51,7 @@ class Operation(NamedTuple):
 
     @property
     def name(self) -> str:
+        """This is its name in gRPC and OpenAPI, such as AddToolResult."""
         return self.run.__name__.title().replace("_", "")
 
     @property
@@ -52,28 +59,32 @@ class Operation(NamedTuple):
         return self.method in ("POST", "PUT")
 
     def parse(self, given: object, *, strict: bool = True) -> shapes.Asked:
+        """Checks a request against `takes`. Raises InvalidInput for the first fault."""
         try:
             return self.takes.model_validate(given, strict=strict)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise InvalidInput(f"{'.'.join(map(str, fault['loc'])) or 'The request'}: {fault['msg']}.") from None
+            place = ".".join(map(str, fault["loc"])) or "The request"
+            raise InvalidInput(f"{place}: {fault['msg']}.") from None
 
 
 OPERATIONS: list[Operation] = []
 
 
-def _at(method: str, path: str, *, status: int = 200, takes_key: bool = False) -> Callable[[F], F]:
+def _operation(method: str, path: str, *, status: int = 200, takes_key: bool = False) -> Callable[[F], F]:
+    """Adds a function to OPERATIONS. Its annotations give the shapes, and its docstring the summary in OpenAPI."""
+
     def register(run: F) -> F:
-        _, takes, gives = get_type_hints(run).values()
+        _job, takes, gives = get_type_hints(run).values()
         OPERATIONS.append(Operation(method, ROOT + path, status, takes_key, takes, gives, run))
         return run
 
     return register
 
 
-@_at("GET", "")
+@_operation("GET", "")
 async def get_conversation(job: Job, _: shapes.Asked) -> shapes.Overview:
-    """Its version, status and pinned settings. Not found until the first write."""
+    """Returns the conversation's version, status and pinned settings. It is not found until the first write."""
     header = await job.conversation.header()
     return {
         "conversation_id": header.conversation_id,
@@ -85,19 +96,24 @@ async def get_conversation(job: Job, _: shapes.Asked) -> shapes.Overview:
     }
 
 
-@_at("POST", "/messages", takes_key=True)
+@_operation("POST", "/messages", takes_key=True)
 async def append(job: Job, asked: shapes.Append) -> shapes.Appended:
     """Adds messages, all or none."""
-    options = dict(vars(asked))
-    done = await job.conversation.append(*options.pop("messages"), key=job.key, **options)
+    done = await job.conversation.append(
+        *asked.messages,
+        key=job.key,
+        expect_version=asked.expect_version,
+        metadata=asked.metadata,
+        rewind_to=asked.rewind_to,
+    )
     if done.tool_calls and any(message["role"] == "tool" for message in asked.messages):
         done = await _with_results(job.conversation, done)
-    return _appended(done)
+    return _describe_write(done)
 
 
-@_at("GET", "/messages")
+@_operation("GET", "/messages")
 async def list_messages(job: Job, asked: shapes.Range) -> shapes.Messages:
-    """The messages between two versions, or the last few of them, oldest first."""
+    """Returns the messages between two versions, or the last few of them, oldest first."""
     found = await job.conversation.messages(last=asked.last, after=asked.after, before=asked.before)
     entries: list[shapes.Entry] = [
         {
@@ -115,9 +131,9 @@ async def list_messages(job: Job, asked: shapes.Range) -> shapes.Messages:
     return {"messages": [message.to_openai() for message in found], "entries": entries}
 
 
-@_at("POST", "/assemble")
+@_operation("POST", "/assemble")
 async def assemble(job: Job, asked: shapes.Assemble) -> shapes.Prompt:
-    """A valid prompt within the budget."""
+    """Returns a valid prompt within the budget."""
     if asked.reserve is not None and asked.reserve >= asked.budget:
         raise BudgetTooSmall(asked.budget, asked.reserve + 1)
     prompt = await job.conversation.assemble(
@@ -125,103 +141,110 @@ async def assemble(job: Job, asked: shapes.Assemble) -> shapes.Prompt:
         query=asked.query,
         system=asked.system,
         tools=asked.tools,
-        documents=_documents(asked.documents),
+        documents=_to_documents(asked.documents),
         model=asked.model,
     )
     return {"messages": prompt.messages, "tokens": prompt.tokens, "snapshot": prompt.snapshot.to_dict()}
 
 
-@_at("GET", "/state")
+@_operation("GET", "/state")
 async def get_state(job: Job, _: shapes.Asked) -> shapes.State:
-    """All fields of the shared state."""
+    """Returns all fields of the shared state."""
     return {"state": await job.conversation.state()}
 
 
-@_at("PUT", "/state")
+@_operation("PUT", "/state")
 async def set_state(job: Job, asked: shapes.SetState) -> shapes.Nothing:
     """Sets one field, and leaves the others."""
     await job.conversation.set_state(asked.name, asked.value, short_lived=asked.short_lived)
     return {}
 
 
-@_at("GET", "/documents")
+@_operation("GET", "/documents")
 async def list_documents(job: Job, _: shapes.Asked) -> shapes.Documents:
-    """The loaded documents, in order of id."""
-    return {"documents": [shapes.Document(**asdict(one)) for one in await job.conversation.documents()]}
+    """Returns the loaded documents, in order of id."""
+    documents = await job.conversation.documents()
+    return {"documents": [shapes.Document(**asdict(document)) for document in documents]}
 
 
-@_at("POST", "/documents")
+@_operation("POST", "/documents")
 async def add_documents(job: Job, asked: shapes.AddDocuments) -> shapes.Changed:
     """Loads documents for later prompts. Answers with the ids that are new or have changed."""
-    return {"ids": await job.conversation.add_documents(*_documents(asked.documents))}
+    return {"ids": await job.conversation.add_documents(*_to_documents(asked.documents))}
 
 
-@_at("DELETE", "/documents")
+@_operation("DELETE", "/documents")
 async def remove_document(job: Job, asked: shapes.DocumentId) -> shapes.Changed:
-    """Answers with the id if it was loaded."""
+    """Removes a document. Answers with its id if it was loaded."""
     return {"ids": await job.conversation.remove_documents(asked.id)}
 
 
-@_at("POST", "/tool-results", takes_key=True)
+@_operation("POST", "/tool-results", takes_key=True)
 async def add_tool_result(job: Job, asked: shapes.Result) -> shapes.Appended:
     """Records the result of a call."""
-    return _appended(await job.conversation.add_tool_result(**_result(asked), key=job.key))
+    done = await job.conversation.add_tool_result(**_result_arguments(asked), key=job.key)
+    return _describe_write(done)
 
 
-@_at("POST", "/tool-events", status=202, takes_key=True)
+@_operation("POST", "/tool-events", status=202, takes_key=True)
 async def publish_tool_result(job: Job, asked: shapes.Result) -> shapes.Published:
-    """Queues the result of a call, for a worker to record. Needs a store on Redis."""
+    """Queues the result of a call, for a worker to record. It needs a store on Redis."""
     if job.queue is None:
         raise NotFound("This server has no queue, since its store is not on Redis. Record the result directly.")
-    return {"id": await job.queue.publish(**_result(asked), key=job.key)}
+    return {"id": await job.queue.publish(**_result_arguments(asked), key=job.key)}
 
 
-@_at("GET", "/tool-calls")
+@_operation("GET", "/tool-calls")
 async def list_tool_calls(job: Job, asked: shapes.Patience) -> shapes.Calls:
-    """The newest turn's calls in order, once each has a result or the wait is over."""
-    return {"tool_calls": list(map(_call, await job.conversation.wait_for_results(timeout=asked.wait)))}
+    """Returns the newest turn's calls in order, once each has a result or the wait is over."""
+    calls = await job.conversation.wait_for_results(timeout=asked.wait)
+    return {"tool_calls": [_describe_call(call) for call in calls]}
 
 
-@_at("GET", "/artifacts/{id}")
+@_operation("GET", "/artifacts/{id}")
 async def get_artifact(job: Job, asked: shapes.ReadArtifact) -> shapes.Artifact:
-    """The original of a result, or what it has on a query."""
+    """Returns the original of a result, or what it has on a query."""
     if asked.query is None:
         found = await job.conversation.artifact(asked.id)
     else:
         found = await job.conversation.search_artifact(asked.id, asked.query, budget=asked.budget)
     if found is None:
         raise NotFound("The conversation has no such artifact.")
-    return {"text": found} if isinstance(found, str) else {"content_base64": base64.b64encode(found).decode()}
+    if isinstance(found, str):
+        return {"text": found}
+    return {"content_base64": base64.b64encode(found).decode()}
 
 
-@_at("POST", "/turn")
+@_operation("POST", "/turn")
 async def take_turn(job: Job, asked: shapes.TakeTurn) -> shapes.Turn:
     """Takes the turn. A request that carries the current one gets that."""
     turn = await job.conversation.take_turn(wait=asked.wait, take_over=asked.take_over)
     return {"turn": turn.id, "lease": turn.lease}
 
 
-@_at("PUT", "/turn")
+@_operation("PUT", "/turn")
 async def renew_turn(job: Job, _: shapes.Asked) -> shapes.Turn:
     """Extends the turn that the request carries."""
     turn = await job.conversation.renew_turn()
     return {"turn": turn.id, "lease": turn.lease}
 
 
-@_at("DELETE", "/turn")
+@_operation("DELETE", "/turn")
 async def release_turn(job: Job, _: shapes.Asked) -> shapes.Nothing:
     """Ends the turn that the request carries, if that is still the current one."""
     await job.conversation.release_turn()
     return {}
 
 
-def _documents(given: list[shapes.Document]) -> list[Document]:
-    return [Document(**vars(one)) for one in given]
+def _to_documents(given: list[shapes.Document]) -> list[Document]:
+    return [Document(**vars(document)) for document in given]
 
 
-def _result(asked: shapes.Result) -> dict[str, Any]:
+def _result_arguments(asked: shapes.Result) -> dict[str, Any]:
+    """Returns the keyword arguments that both `add_tool_result` and `publish` take."""
     arguments = dict(vars(asked))
-    if (encoded := arguments.pop("result_base64")) is not None:
+    encoded = arguments.pop("result_base64")
+    if encoded is not None:
         if asked.result is not None:
             raise InvalidInput("Give result or result_base64, not both.")
         arguments["result"] = base64.b64decode(encoded)
@@ -229,23 +252,28 @@ def _result(asked: shapes.Result) -> dict[str, Any]:
 
 
 async def _with_results(conversation: Conversation, done: Appended) -> Appended:
-    """Only the results are read back, since the stored arguments may be redacted."""
-    written = await conversation.messages(after=version_of(done.tool_calls[0].ref) - 1, before=done.version + 1)
+    """Gives each call the result that the same write had for it.
+
+    Only the results are taken from the store, since the arguments there may be redacted.
+    """
+    first_version = version_of(done.tool_calls[0].ref)
+    written = await conversation.messages(after=first_version - 1, before=done.version + 1)
     results = {call.ref: call.result for calls in pair_calls(written).values() for call in calls}
     return replace(done, tool_calls=[replace(call, result=results.get(call.ref)) for call in done.tool_calls])
 
 
-def _appended(done: Appended) -> shapes.Appended:
-    return {"version": done.version, "replayed": done.replayed, "tool_calls": list(map(_call, done.tool_calls))}
+def _describe_write(done: Appended) -> shapes.Appended:
+    calls = [_describe_call(call) for call in done.tool_calls]
+    return {"version": done.version, "replayed": done.replayed, "tool_calls": calls}
 
 
-def _call(call: ToolCall) -> shapes.Call:
+def _describe_call(call: ToolCall) -> shapes.Call:
     return {
         "ref": call.ref,
         "id": call.id,
         "name": call.name,
         "arguments": None if call.arguments is None else as_text(call.arguments),
         "sequence": call.sequence,
-        "status": (call.result.status if call.result else None) or "open",
+        "status": call.result.status if call.result and call.result.status else "open",
         "artifact_id": call.result.artifact_id if call.result else None,
     }

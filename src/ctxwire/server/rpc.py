@@ -1,4 +1,4 @@
-"""The operations over gRPC. context.proto is compiled at start-up, so no generated code can fall behind it."""
+"""Serves the operations over gRPC. context.proto is compiled at start-up, so no generated code can fall behind it."""
 
 import base64
 from collections.abc import AsyncIterator
@@ -9,16 +9,19 @@ from typing import Any
 import pydantic_core
 
 from ctxwire.conversation.queue.result_queue import ResultQueue
-from ctxwire.conversation.store import current_conversation
+from ctxwire.conversation.store import Store, current_conversation
 from ctxwire.errors import InvalidConfig
 from ctxwire.model.values import parse_json
+from ctxwire.propagation.keyring import Keyring
 from ctxwire.server.operations import LARGEST_REQUEST, OPERATIONS, Job, Operation
 
 PROTO = "ctxwire/server/context.proto"
-_GRACE = 30
+# The seconds that calls under way get to finish when the server stops, as long as a turn's usual lease.
+_GRACE_SECONDS = 30
 
 
 def load_protos() -> Any:
+    """Returns the module that context.proto compiles to. Raises InvalidConfig if gRPC is not installed."""
     if not (find_spec("grpc") and find_spec("grpc_tools")):
         raise InvalidConfig("Serving gRPC needs grpcio and grpcio-tools. Install ctxwire[grpc].")
     import grpc
@@ -27,31 +30,27 @@ def load_protos() -> Any:
 
 
 @asynccontextmanager
-async def serving(protos: Any, address: str, queue: ResultQueue | None, **guard: Any) -> AsyncIterator[None]:
+async def serving(
+    protos: Any, address: str, queue: ResultQueue | None, *, keyring: Keyring, store: Store, audience: str | None
+) -> AsyncIterator[None]:
+    """Serves gRPC on the address for as long as the block lasts. Raises InvalidConfig if it cannot listen there."""
     import grpc
 
     from ctxwire.integrations.grpc import AsyncServerInterceptor
 
     service = protos.DESCRIPTOR.services_by_name["Context"]
-
-    def handler(operation: Operation) -> Any:
-        method = service.methods_by_name[operation.name]
-        takes, gives = (getattr(protos, shape.name) for shape in (method.input_type, method.output_type))
-
-        async def handle(request: Any, call: Any) -> Any:
-            job = Job(current_conversation(), dict(call.invocation_metadata()).get("idempotency-key"), queue)
-            answer = await operation.run(job, operation.parse(_from_proto(request)))
-            return gives(**_to_proto(answer, method.output_type))
-
-        return grpc.unary_unary_rpc_method_handler(handle, takes.FromString, gives.SerializeToString)
-
+    handlers = {
+        operation.name: _handler(operation, service.methods_by_name[operation.name], protos, queue)
+        for operation in OPERATIONS
+    }
     server = grpc.aio.server(
-        handlers=[
-            grpc.method_handlers_generic_handler(service.full_name, {one.name: handler(one) for one in OPERATIONS})
+        handlers=[grpc.method_handlers_generic_handler(service.full_name, handlers)],
+        interceptors=[AsyncServerInterceptor(required=True, keyring=keyring, store=store, audience=audience)],
+        options=[
+            ("grpc.max_receive_message_length", LARGEST_REQUEST),
+            # By default a second server would share the port in silence.
+            ("grpc.so_reuseport", 0),
         ],
-        interceptors=[AsyncServerInterceptor(required=True, **guard)],
-        # By default a second server would share the port in silence.
-        options=[("grpc.max_receive_message_length", LARGEST_REQUEST), ("grpc.so_reuseport", 0)],
     )
     try:
         server.add_insecure_port(address)
@@ -61,42 +60,72 @@ async def serving(protos: Any, address: str, queue: ResultQueue | None, **guard:
     try:
         yield
     finally:
-        await server.stop(_GRACE)
+        await server.stop(_GRACE_SECONDS)
+
+
+def _handler(operation: Operation, method: Any, protos: Any, queue: ResultQueue | None) -> Any:
+    import grpc
+
+    request_class = getattr(protos, method.input_type.name)
+    answer_class = getattr(protos, method.output_type.name)
+
+    async def handle(request: Any, call: Any) -> Any:
+        key = dict(call.invocation_metadata()).get("idempotency-key")
+        job = Job(current_conversation(), key, queue)
+        answer = await operation.run(job, operation.parse(_from_proto(request)))
+        return answer_class(**_to_proto(answer, method.output_type))
+
+    return grpc.unary_unary_rpc_method_handler(handle, request_class.FromString, answer_class.SerializeToString)
 
 
 def http_name(field: Any) -> str:
+    """Returns a proto field's name in the HTTP API, where JSON needs no wrapping and bytes are base64."""
     name: str = field.name
     return name.removesuffix("_json").replace("_bytes", "_base64")
 
 
 def _from_proto(message: Any) -> dict[str, Any]:
-    def convert(field: Any, value: Any) -> Any:
-        if not field.name.endswith("_json"):
-            is_bytes = isinstance(value, bytes)
-            return _from_proto(value) if field.message_type else base64.b64encode(value).decode() if is_bytes else value
-        return parse_json(field.name, value)
-
+    """Returns a request as the JSON that it would be over HTTP."""
     given = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
         if field.is_repeated:
-            given[http_name(field)] = [convert(field, one) for one in value]
+            given[http_name(field)] = [_value_from_proto(field, item) for item in value]
         elif not field.has_presence or message.HasField(field.name):
-            given[http_name(field)] = convert(field, value)
+            given[http_name(field)] = _value_from_proto(field, value)
     return given
 
 
-def _to_proto(answer: Any, shape: Any) -> dict[str, Any]:
-    def convert(field: Any, value: Any) -> Any:
-        if field.name.endswith("_json"):
-            return pydantic_core.to_json(value).decode()
-        if field.message_type:
-            return _to_proto(value, field.message_type)
-        return base64.b64decode(value) if field.type == field.TYPE_BYTES else value
+def _value_from_proto(field: Any, value: Any) -> Any:
+    if field.name.endswith("_json"):
+        return parse_json(field.name, value)
+    if field.message_type:
+        return _from_proto(value)
+    if field.type == field.TYPE_BYTES:
+        return base64.b64encode(value).decode()
+    return value
 
+
+def _to_proto(answer: Any, descriptor: Any) -> dict[str, Any]:
+    """Returns an answer as the keyword arguments for its proto message."""
     values = dict(answer)
-    return {
-        field.name: [convert(field, one) for one in value] if field.is_repeated else convert(field, value)
-        for field in shape.fields
-        if (value := values.get(http_name(field))) is not None
-    }
+    arguments = {}
+    for field in descriptor.fields:
+        value = values.get(http_name(field))
+        if value is None:
+            continue
+        if field.is_repeated:
+            arguments[field.name] = [_value_to_proto(field, item) for item in value]
+        else:
+            arguments[field.name] = _value_to_proto(field, value)
+    return arguments
+
+
+def _value_to_proto(field: Any, value: Any) -> Any:
+    if field.name.endswith("_json"):
+        return pydantic_core.to_json(value).decode()
+    if field.message_type:
+        return _to_proto(value, field.message_type)
+    if field.type == field.TYPE_BYTES:
+        return base64.b64decode(value)
+    return value

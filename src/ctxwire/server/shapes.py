@@ -1,4 +1,7 @@
-"""What the operations take and give. The OpenAPI document is made from these."""
+"""What the operations take, as pydantic models, and give, as typed dicts.
+
+The OpenAPI document is made from these, with their names and docstrings.
+"""
 
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -10,53 +13,66 @@ from ctxwire.model.header import DocumentKind, Status
 from ctxwire.model.limits import WRITE_ENTRIES
 from ctxwire.model.messages import ResultStatus
 
-_TEXT, _NULL = {"type": "string"}, {"type": "null"}
+# Many languages read a JSON number as a double, which cannot hold every integer from here on.
+_INTEGER_BOUND = 2**53
+# The seconds that one request may wait. Proxies tend to cut off a request that is silent for longer.
+_LONGEST_WAIT = 60
+# No tool runs for this many seconds, so a larger duration is a mistake.
+_LONGEST_DURATION = 10**9
+
+_TEXT = {"type": "string"}
+_NULL = {"type": "null"}
 
 
-def _object(*required: str, **properties: object) -> dict[str, object]:
+def _object_schema(*required: str, **properties: object) -> dict[str, object]:
     return {"type": "object", "required": list(required), "properties": properties}
 
 
-def _message(roles: list[str], *required: str, **properties: object) -> dict[str, object]:
-    return _object(
-        "role", *required, **{"role": {"enum": roles}, "content": _CONTENT, "tool_calls": _NULL} | properties
-    )
+def _message_schema(roles: list[str], *required: str, **properties: object) -> dict[str, object]:
+    usual = {"role": {"enum": roles}, "content": _CONTENT, "tool_calls": _NULL}
+    return _object_schema("role", *required, **(usual | properties))
+
+
+def _int_if_whole(number: object) -> object:
+    """Turns 2.0 into 2, since to JSON Schema and to many languages it is an integer."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 _PARTS = [
-    _object("type", "text", type={"const": "text"}, text=_TEXT),
-    _object("type", type=_TEXT | {"not": {"const": "text"}}),
+    _object_schema("type", "text", type={"const": "text"}, text=_TEXT),
+    _object_schema("type", type=_TEXT | {"not": {"const": "text"}}),
 ]
 _CONTENT = {"anyOf": [_TEXT, {"type": "array", "items": {"anyOf": _PARTS}}]}
 _MAYBE_CONTENT = {"anyOf": [_CONTENT, _NULL]}
-_CALLS = {"type": ["array", "null"], "items": _object("id", id=_TEXT)}
-# What check_message() asks for, which is what checks it.
+_CALLS = {"type": ["array", "null"], "items": _object_schema("id", id=_TEXT)}
+# This only describes a message. check_message() checks it, so keep the two alike.
 _MESSAGE = {
     "description": "In OpenAI's chat format. Other fields are kept as they came.",
     "anyOf": [
-        _message(["system", "developer", "user"], "content"),
-        _message(["assistant"], content=_MAYBE_CONTENT, tool_calls=_CALLS),
-        _message(["tool"], "content", "tool_call_id", tool_call_id=_TEXT),
-        _message(["function"], content=_MAYBE_CONTENT),
+        _message_schema(["system", "developer", "user"], "content"),
+        _message_schema(["assistant"], content=_MAYBE_CONTENT, tool_calls=_CALLS),
+        _message_schema(["tool"], "content", "tool_call_id", tool_call_id=_TEXT),
+        _message_schema(["function"], content=_MAYBE_CONTENT),
     ],
 }
+# A result has `result` or `result_base64`, and never both.
 _ONE_PAYLOAD: dict[str, Any] = {
-    "not": _object("result", "result_base64", result={"not": _NULL}, result_base64=_TEXT),
+    "not": _object_schema("result", "result_base64", result={"not": _NULL}, result_base64=_TEXT),
 }
 
 Json = dict[str, Any]
 ChatMessage = Annotated[Json, WithJsonSchema(_MESSAGE)]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
-# To JSON Schema, and to many languages, 2.0 is an integer.
-_WHOLE = BeforeValidator(lambda number: int(number) if isinstance(number, float) and number.is_integer() else number)
+_WHOLE = BeforeValidator(_int_if_whole)
 # Give its defaults with Field(). Early releases of pydantic 2.11 pass a plain one on to the other fields of this type.
-Count = Annotated[int, Field(ge=0, lt=2**53), _WHOLE]
-Wait = Annotated[float, Field(ge=0, le=60, description="Seconds.")]
+Count = Annotated[int, Field(ge=0, lt=_INTEGER_BOUND), _WHOLE]
+Wait = Annotated[float, Field(ge=0, le=_LONGEST_WAIT, description="Seconds.")]
 CallRef = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,14}\.[A-Za-z0-9_-]+\.[0-9]{1,6}$", description="A call's ref.")]
 Base64 = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
 
 
 class Asked(BaseModel):
+    # The base of every request, and itself the request with no arguments.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
@@ -111,10 +127,10 @@ class Result(Asked):
     result: Any = Field(None, description="Text, or any JSON value.")
     result_base64: Base64 | None = Field(None, description="Bytes, in place of result.")
     status: ResultStatus = "success"
-    duration: Annotated[float, Field(ge=0, le=10**9)] | None = None
+    duration: Annotated[float, Field(ge=0, le=_LONGEST_DURATION)] | None = None
     content_type: Name | None = None
     transient: bool = False
-    transient_budget: Annotated[int, Field(ge=LEAST_TRANSIENT_BUDGET, lt=2**53), _WHOLE] = 1000
+    transient_budget: Annotated[int, Field(ge=LEAST_TRANSIENT_BUDGET, lt=_INTEGER_BOUND), _WHOLE] = 1000
     metadata: Json | None = None
 
 
@@ -218,7 +234,7 @@ class Turn(TypedDict):
 
 
 class Problem(TypedDict):
-    """RFC 9457."""
+    """An error, in the form of RFC 9457."""
 
     type: NotRequired[str]
     title: str
