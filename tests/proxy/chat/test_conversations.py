@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from tests.proxy.chat.conftest import config_for
-from tests.proxy.chat.test_completions import CALL
+from tests.proxy.chat.test_pipeline import CALL
 from tests.proxy.support import ALICE, USAGE
 from tests.support.chat import assistant, user
 

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, RedirectRespons
 
 from ctxwire import create_gateway
 from tests.proxy.chat.conftest import config_for
-from tests.proxy.chat.test_completions import CALL
+from tests.proxy.chat.test_pipeline import CALL
 from tests.proxy.support import ALICE, AUTH, USAGE, chunk, event
 from tests.support.chat import user
 from tests.support.deployments import RedisServer

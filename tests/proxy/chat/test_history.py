@@ -6,7 +6,7 @@ from ctxwire import Message
 from ctxwire.proxy.chat.history import News, find_news
 from ctxwire.proxy.chat.metadata import COMPLETION, OF_CHAT
 from tests.proxy.chat.conftest import config_for
-from tests.proxy.chat.test_completions import CALL
+from tests.proxy.chat.test_pipeline import CALL
 from tests.support.chat import assistant, user
 
 SYSTEM = {"role": "system", "content": "Be brief."}
