@@ -364,7 +364,7 @@ class Conversation:
         return await artifacts.fetch(self._log, artifact_id)
 
     async def search_artifact(self, artifact_id: str, query: str, *, budget: int = 1000) -> str | None:
-        """Returns what a tool result's original has on the query, within `budget` tokens. It is None if the id is unknown.
+        """Returns what a tool result's original has on the query, within `budget` tokens, or None for an unknown id.
 
         Raises ConversationNotFound if the conversation has expired or was erased.
         """
