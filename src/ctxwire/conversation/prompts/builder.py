@@ -1,131 +1,209 @@
-"""Reads what a prompt may draw on, and hands it to assembly."""
+"""Makes a prompt from a conversation's log, in steps that run one way.
+
+1. Read the conversation, its documents and, if the policy asks, which messages are near the query in meaning.
+2. Assemble: allocate the budget and choose what goes in. This does no I/O.
+3. If that had to cut tool results, ask the store's models for hints on those, and assemble once more with them.
+4. Render the messages, with a snapshot that explains them.
+5. Report and record the prompt, and start a summary if one is due.
+"""
 
 import secrets
-from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from ctxwire.assembly.assemble import Assembled, assemble
 from ctxwire.assembly.budget.fitter import Fitter
-from ctxwire.assembly.budget.summary import is_due
-from ctxwire.assembly.job import Job, Loaded, question_at, turn_start
+from ctxwire.assembly.job import Job, question_at, turn_start
 from ctxwire.assembly.layout.frames import Written
 from ctxwire.assembly.layout.layout import Layout
 from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.policies.recall import Recall
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot, hash_of
+from ctxwire.assembly.timeline.timeline import History
 from ctxwire.conversation.log.lifecycle import status_of
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import of_one_history
 from ctxwire.conversation.prompts import prompt_records, reply_use, reports, summaries
+from ctxwire.conversation.prompts.documents import profile_documents, read_documents
+from ctxwire.conversation.prompts.loading import LoadedConversation, load_conversation
 from ctxwire.conversation.prompts.request import Request
 from ctxwire.conversation.prompts.settings import PromptSettings
-from ctxwire.conversation.prompts.timelines import Present, read_present
 from ctxwire.conversation.runtime.threads import LARGE, LARGE_TOKENS, run
-from ctxwire.conversation.runtime.tracing import store_span
-from ctxwire.conversation.shrink.hints import with_hints
+from ctxwire.conversation.shrink.hints import ask_for_hints
 from ctxwire.conversation.shrink.shrinker import Shrinker
-from ctxwire.counting import as_text
 from ctxwire.errors import BudgetTooSmall, ConversationSuspended, InvalidConfig
-from ctxwire.model.fields import DOCUMENT, PREFERENCE, PROFILE
-from ctxwire.model.header import Document
 from ctxwire.model.values import copy_json
 from ctxwire.telemetry import metrics
-from ctxwire.telemetry.instruments import are_on
 from ctxwire.telemetry.spans import span
+
+# Embedding starts at this share of the trim line, so that the vectors are ready when recall first needs them.
+_EMBED_FROM_SHARE = 0.7
+# A snapshot names only the entities that ended last, so that it does not grow with the history.
+_MOST_EXPIRED_ENTITIES = 50
+
+# Work on any of these would hold up the event loop, so it goes to a thread.
+_LARGE_PROMPT_TOKENS = 2 * LARGE_TOKENS
+_LARGE_UNIT_TOKENS = LARGE_TOKENS // 4
+_MANY_MESSAGES = 500
+
+
+class Composed(NamedTuple):
+    """A prompt, with where each of its messages came from and the plan that chose them."""
+
+    prompt: Prompt
+    layout: Layout
+    plan: Plan
+
+
+class _Overhead(NamedTuple):
+    """The tokens of the budget that the messages cannot use."""
+
+    tools: int
+    reserve: int
 
 
 async def build_prompt(log: Log, settings: PromptSettings, request: Request, version: int | None) -> Prompt:
-    with span("ctxwire.assemble", log.address.conversation_id) as assembling:
+    """Returns the prompt for the conversation as it is now, or as it was at `version`.
+
+    Raises BudgetTooSmall if no valid prompt fits, VersionConflict if there is no such version, and
+    ConversationSuspended if the store is strict about that.
+    """
+    with span("ctxwire.assemble", log.address.conversation_id) as assemble_span:
         prompt = await _build(log, settings, request, version)
-        if assembling:
-            await reports.describe(assembling, log, request, prompt)
+        if assemble_span:
+            await reports.describe(assemble_span, log, request, prompt)
         return prompt
 
 
 @of_one_history
 async def _build(log: Log, settings: PromptSettings, request: Request, version: int | None) -> Prompt:
-    """One of an earlier version is neither recorded, nor reported, nor a reason to summarise."""
-    present = await read_present(log, settings, model=request.model, encoding=request.encoding, version=version)
-    page = present.page
-    if version is None and page and settings.strict_suspension and status_of(page.head, page.now) == "suspended":
+    conversation = await load_conversation(
+        log, settings.extractor, model=request.model, encoding=request.encoding, version=version
+    )
+    page = conversation.page
+    if settings.strict_suspension and version is None and page and status_of(page.head, page.now) == "suspended":
         raise ConversationSuspended("The conversation has been idle. Take a turn or append a message to resume it.")
+
+    # A prompt of an earlier version, or from a handle that only looks, is not meant for a model. It leaves no trace.
     is_served = version is None and log.renew
     try:
-        prompt, layout, plan = await compose(log, present, request)
+        prompt, layout, plan = await compose(log, settings, conversation, request)
     except BudgetTooSmall:
         if is_served:
-            metrics.PROMPTS.count(settings.plans.choose(request.policy, log.name)[0], "too_small")
+            policy_name, _ = settings.plans.choose(request.policy, log.name)
+            metrics.PROMPTS.count(policy_name, "too_small")
         raise
+
     if is_served:
         reports.report(prompt, plan)
-    if is_served and page:
-        if are_on():
-            await reply_use.after_prompt(log, present.view, layout, prompt)
-        if settings.snapshots:
-            with store_span("record_prompt"):
-                await prompt_records.record(log, present, request, layout, prompt)
-        snapshot = prompt.snapshot
-        summaries.start_if_due(log, present, partial(is_due, plan=plan, demand=snapshot.demand, budget=snapshot.budget))
+        await reply_use.after_prompt(log, conversation.view, layout, prompt)
+        await prompt_records.record(log, settings, conversation, request, layout, prompt)
+        summaries.start_if_due(log, settings, conversation, plan, prompt.snapshot)
     return prompt
 
 
-async def compose(log: Log, present: Present, request: Request) -> tuple[Prompt, Layout, Plan]:
-    settings, history, budget = present.settings, present.history, request.budget
-    name, plan = settings.plans.choose(request.policy, log.name)
-    shrinker = Shrinker({**settings.shrinking.compressors, **plan.compressors}, present.memo, present.counter)
-    tools, reserve = (present.counter.tools(request.tools), budget.reserve) if isinstance(budget, Budget) else (0, 0)
-    start = turn_start(history)
-    is_asked = start < len(history.units) and history.units[start].role == "user"
-    query = (question_at(history, start) if is_asked else "") if request.query is None else request.query
-    window = budget.window if isinstance(budget, Budget) else budget
-    is_trimmed = history.starts[-1] + tools + reserve > 0.7 * plan.trim_at * window
+async def compose(log: Log, settings: PromptSettings, conversation: LoadedConversation, request: Request) -> Composed:
+    """Makes a prompt of a loaded conversation without recording it. Raises BudgetTooSmall if none fits."""
+    history = conversation.history
+    advisers = settings.shrinking.advisers
+    policy_name, plan = settings.plans.choose(request.policy, log.name)
+    query = _newest_question(history) if request.query is None else request.query
+    if isinstance(request.budget, Budget):
+        budget = request.budget.window
+        overhead = _Overhead(conversation.counter.tools(request.tools), request.budget.reserve)
+    else:
+        budget = request.budget
+        overhead = _Overhead(tools=0, reserve=0)
+
+    # Read what the history only refers to.
+    documents = await read_documents(log, conversation)
+    if request.profile:
+        documents += profile_documents(history)
+    similarity: dict[int, float] = {}
+    if isinstance(plan.policy, Recall) and plan.policy.embeddings:
+        is_near_trimming = history.starts[-1] + sum(overhead) > _EMBED_FROM_SHARE * plan.trim_at * budget
+        similarity = await _similarity(log, settings, conversation, query if is_near_trimming else "")
+
+    # Allocate and choose.
+    compressors = {**settings.shrinking.compressors, **plan.compressors}
+    shrinker = Shrinker(compressors, conversation.memo, conversation.counter)
     job = Job(
         history=history,
         plan=plan,
-        budget=window,
-        overhead=tools + reserve,
+        budget=budget,
+        overhead=sum(overhead),
         system=request.system,
         given=request.documents,
-        loaded=[*await _loaded_documents(log, present), *(_attributes(present) if request.profile else ())],
+        loaded=documents,
         query=query,
-        moment=present.moment,
+        moment=conversation.moment,
         fitter=Fitter(shrinker, query),
         extractor=settings.extractor,
         tool_weights={**settings.tool_weights, **plan.tool_weights},
-        similarity=await _similarity(log, present, plan, query if is_trimmed else ""),
+        similarity=similarity,
     )
-    # What is costly is a large prompt, a large text to compress or rank, or a policy that reads every passage.
-    is_large = (
-        min(job.limit, history.starts[-1]) >= 2 * LARGE_TOKENS
-        or history.largest >= LARGE_TOKENS / 4
-        or sum(len(document.text) for document in job.documents) >= LARGE
-        or (len(history.units) > 500 and not isinstance(plan.policy, Recall))
-    )
-    assembled = await with_hints(log, settings.shrinking.advisers, shrinker, partial(assemble, job), in_thread=is_large)
+    is_slow = _is_slow(job)
+    assembled = await run(partial(assemble, job), in_thread=is_slow)
 
-    def finish() -> Prompt:
-        messages = [slot.body if isinstance(slot, Written) else copy_json(slot.body) for slot in assembled.layout.slots]
-        tokens = {**assembled.tokens, "tools": tools, "reserve": reserve}
-        return Prompt(
-            messages, sum(assembled.tokens.values()), _snapshot(log, job, name, assembled, tokens, hash_of(messages))
-        )
+    # Only that pass shows which results must be cut, and so which are worth a call to a model.
+    shrinker.hints = await ask_for_hints(log, advisers, shrinker)
+    if shrinker.hints:
+        assembled = await run(partial(assemble, job), in_thread=is_slow)
 
-    return await run(finish, in_thread=len(assembled.layout.slots) > 500), assembled.layout, plan
+    # Render.
+    is_long = len(assembled.layout.slots) > _MANY_MESSAGES
+    prompt = await run(partial(_render, log, job, assembled, policy_name, overhead), in_thread=is_long)
+    return Composed(prompt, assembled.layout, plan)
 
 
-def _snapshot(log: Log, job: Job, policy: str, assembled: Assembled, tokens: dict[str, int], digest: str) -> Snapshot:
-    layout, plan = assembled.layout, job.plan
-    return Snapshot(
+def _newest_question(history: History) -> str:
+    start = turn_start(history)
+    if start < len(history.units) and history.units[start].role == "user":
+        return question_at(history, start)
+    return ""
+
+
+async def _similarity(
+    log: Log, settings: PromptSettings, conversation: LoadedConversation, query: str
+) -> dict[int, float]:
+    # This is checked even with no query, so that the mistake shows before a conversation has grown long.
+    embedder = settings.shrinking.advisers.embedder
+    if embedder is None or find_spec("numpy") is None:
+        raise InvalidConfig("Recall(embeddings=True) needs Store.from_url(embedder=…), and ctxwire[embeddings].")
+    if not query:
+        return {}
+    from ctxwire.conversation.prompts.similarity import score_by_meaning
+
+    return await score_by_meaning(log, settings, conversation, embedder, query)
+
+
+def _is_slow(job: Job) -> bool:
+    history = job.history
+    if min(job.limit, history.starts[-1]) >= _LARGE_PROMPT_TOKENS:
+        return True
+    # A large text must be compressed or ranked.
+    if history.largest >= _LARGE_UNIT_TOKENS or sum(len(document.text) for document in job.documents) >= LARGE:
+        return True
+    # Recall has an index, but another policy may read every message.
+    return len(history.units) > _MANY_MESSAGES and not isinstance(job.plan.policy, Recall)
+
+
+def _render(log: Log, job: Job, assembled: Assembled, policy_name: str, overhead: _Overhead) -> Prompt:
+    layout = assembled.layout
+    plan = job.plan
+    # A stored message is copied, since the cache shares it and the caller may change it.
+    messages = [slot.body if isinstance(slot, Written) else copy_json(slot.body) for slot in layout.slots]
+    snapshot = Snapshot(
         id=secrets.token_hex(8),
         request_id=log.author().request,
         conversation_id=log.address.conversation_id,
         version=job.history.version,
         at=job.moment.now,
-        policy=policy,
+        policy=policy_name,
         budget=job.budget,
         limit=job.limit,
-        tokens=tokens,
+        tokens={**assembled.tokens, "tools": overhead.tools, "reserve": overhead.reserve},
         demand=assembled.demand + job.overhead,
         summarise_at=None if plan.summarise_at is None else int(plan.summarise_at * job.budget),
         trim_at=int(plan.trim_at * job.budget),
@@ -135,43 +213,7 @@ def _snapshot(log: Log, job: Job, policy: str, assembled: Assembled, tokens: dic
         summary=layout.summary.version if layout.summary else None,
         documents=layout.documents,
         omitted_documents=layout.omitted_documents,
-        expired_entities=[f"{entity.type}: {entity.value}" for entity in layout.ended[-50:]],
-        hash=digest,
+        expired_entities=[f"{entity.type}: {entity.value}" for entity in layout.ended[-_MOST_EXPIRED_ENTITIES:]],
+        hash=hash_of(messages),
     )
-
-
-async def _loaded_documents(log: Log, present: Present) -> list[Loaded]:
-    described = [field for name, field in present.history.fields.items() if name.startswith(DOCUMENT)]
-    texts = {(artifact := field.value["artifact"]): present.memo.get(("document", artifact)) for field in described}
-    if present.page and (missing := [artifact for artifact, text in texts.items() if text is None]):
-        for artifact, text in (await log.artifacts(present.page, missing)).items():
-            texts[artifact] = text
-            present.memo.put(("document", artifact), text, text.__sizeof__())
-    return [
-        Loaded(
-            Document(name.removeprefix(DOCUMENT), texts[value["artifact"]], kind=value.get("kind", "knowledge")), before
-        )
-        for name, value, _, _, before in described
-    ]
-
-
-def _attributes(present: Present) -> list[Loaded]:
-    found, fields = [], present.history.fields
-    if profile := fields.get(PROFILE):
-        found.append(Loaded(Document("profile", as_text(profile.value), kind="user"), profile.before))
-    if preferences := [field for name, field in fields.items() if name.startswith(PREFERENCE)]:
-        text = as_text({field.name.removeprefix(PREFERENCE): field.value for field in preferences})
-        found.append(Loaded(Document("preferences", text, kind="user"), preferences[-1].before))
-    return found
-
-
-async def _similarity(log: Log, present: Present, plan: Plan, query: str) -> Mapping[int, float]:
-    if not (isinstance(plan.policy, Recall) and plan.policy.embeddings):
-        return {}
-    if (embedder := present.settings.shrinking.advisers.embedder) is None or find_spec("numpy") is None:
-        raise InvalidConfig("Recall(embeddings=True) needs Store.from_url(embedder=…), and ctxwire[embeddings].")
-    if not query:
-        return {}
-    from ctxwire.conversation.prompts.similarity import similarity
-
-    return await similarity(log, present, embedder, query)
+    return Prompt(messages, sum(assembled.tokens.values()), snapshot)

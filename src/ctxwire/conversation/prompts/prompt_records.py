@@ -1,6 +1,13 @@
-"""Records a prompt as where each of its parts came from, so that it can be rebuilt by any later release.
+"""Records a prompt as where each of its parts came from, so that any later release can rebuild it.
 
-A stored message is named by its version. Other text is kept, and a long one only once however many prompts have it.
+A record's "messages" is a list of parts, each in one of three forms:
+
+    [first, last]                      the stored messages with these versions, unchanged
+    {"pieces": [text or version, …]}   a message that assembly wrote, where a version stands for that message's text
+    {"message": …, "content": text}    any other message; "content" is there if that is a string
+
+A short text stands in the record. A long one is stored apart, once however many prompts have it, and the record has
+the reference `[name]` in its place. docs/format.md has the whole format.
 """
 
 import logging
@@ -12,11 +19,12 @@ from typing import Any
 from ctxwire.assembly.layout.frames import Quote, Written
 from ctxwire.assembly.layout.layout import Layout
 from ctxwire.assembly.prompt import KEPT, Budget, Decision, Prompt, Snapshot
-from ctxwire.assembly.timeline.units import Item
 from ctxwire.conversation.log.log import Log
+from ctxwire.conversation.prompts.loading import LoadedConversation
 from ctxwire.conversation.prompts.request import Request
-from ctxwire.conversation.prompts.timelines import Present
+from ctxwire.conversation.prompts.settings import PromptSettings
 from ctxwire.conversation.runtime.threads import LARGE_TOKENS, run
+from ctxwire.conversation.runtime.tracing import store_span
 from ctxwire.errors import StoreUnavailable
 from ctxwire.model import limits
 from ctxwire.model.messages import ChatMessage, Message, text_of
@@ -26,152 +34,209 @@ from ctxwire.storage.naming import fingerprint
 
 logger = logging.getLogger("ctxwire")
 
-Record = dict[str, Any]
+PromptRecord = dict[str, Any]
+Record = PromptRecord
 
 FORMAT = 1
-_APART_FROM = 200
+# For a shorter text, a reference and a value of its own would save little.
+_APART_FROM_CHARACTERS = 200
+# Encoding either of these would hold up the event loop.
+_LARGE_PROMPT_TOKENS = 4 * LARGE_TOKENS
+_LARGE_DOCUMENTS_CHARACTERS = 100_000
 _SNAPSHOT_FIELDS = [field.name for field in fields(Snapshot)]
 
 
-async def record(log: Log, present: Present, request: Request, layout: Layout, prompt: Prompt) -> None:
-    """A prompt that cannot be recorded is still good, so a failure is only logged."""
-    if not (present.settings.snapshots and present.page):
+async def record(
+    log: Log,
+    settings: PromptSettings,
+    conversation: LoadedConversation,
+    request: Request,
+    layout: Layout,
+    prompt: Prompt,
+) -> None:
+    """Stores a record of the prompt. One that cannot be recorded is still good, so a failure is only logged."""
+    page = conversation.page
+    if page is None or not settings.snapshots:
         return
-    given = [request.system, request.query, [document.text for document in request.documents]]
-    # These have not been through the redactor, as everything in the log has.
-    is_redacted = log.scrubber.redacts and await log.scrubber.value(given) != given
-    writer = _Writer(log.scrubber.text if is_redacted else str)
+
+    with store_span("record_prompt"):
+        values = await _encode(log, conversation, request, layout, prompt)
+        if sum(len(value) for value in values.values()) > limits.MESSAGE_BYTES:
+            logger.warning("A prompt was not recorded: with its documents it has over %d bytes.", limits.MESSAGE_BYTES)
+            return
+        try:
+            await log.backend.keep(log.name, page.head["incarnation"], values, settings.snapshots)
+        except StoreUnavailable as error:
+            logger.warning("A prompt was not recorded: %s", error)
+
+
+async def _encode(
+    log: Log, conversation: LoadedConversation, request: Request, layout: Layout, prompt: Prompt
+) -> dict[str, bytes]:
+    """Returns the values to store, by name: the texts that go apart, and then the record."""
+    # The caller's own texts have not been through the redactor, as everything in the log has.
+    document_texts = [document.text for document in request.documents]
+    given = [request.system, request.query, document_texts]
+    needs_redaction = log.scrubber.redacts and await log.scrubber.value(given) != given
+    encoder = _Encoder(log.scrubber.text if needs_redaction else None)
 
     def encode() -> dict[str, bytes]:
-        written = {
+        recorded = {
             "format": FORMAT,
-            "snapshot": _describe(prompt.snapshot),
+            "snapshot": _encode_snapshot(prompt.snapshot),
             "service": log.store.service,
-            "tip": present.view.entries[prompt.snapshot.version].id,
-            "lapsed_before": present.moment.lapsed_before,
-            "redacted": is_redacted,
-            "request": writer.request(request),
-            "messages": list(writer.slots(layout)),
-            "shortened": writer.shortened(layout),
+            "tip": conversation.view.entries[prompt.snapshot.version].id,
+            "lapsed_before": conversation.moment.lapsed_before,
+            "redacted": needs_redaction,
+            "request": encoder.request(request),
+            "messages": encoder.messages(layout),
+            "shortened": encoder.shortened(layout),
         }
-        return {**writer.texts, f"p{prompt.snapshot.id}": pack(to_json(written, checked=False))}
+        return {**encoder.stored_apart, f"p{prompt.snapshot.id}": pack(to_json(recorded, checked=False))}
 
-    is_large = prompt.tokens >= 4 * LARGE_TOKENS or sum(len(document.text) for document in request.documents) > 10**5
-    values = await run(encode, in_thread=is_large or is_redacted)
-    if sum(map(len, values.values())) > limits.MESSAGE_BYTES:
-        logger.warning("A prompt was not recorded: with its documents it has over %d bytes.", limits.MESSAGE_BYTES)
-        return
-    try:
-        await log.backend.keep(log.name, present.page.head["incarnation"], values, present.settings.snapshots)
-    except StoreUnavailable as error:
-        logger.warning("A prompt was not recorded: %s", error)
+    is_large = prompt.tokens >= _LARGE_PROMPT_TOKENS or sum(map(len, document_texts)) > _LARGE_DOCUMENTS_CHARACTERS
+    return await run(encode, in_thread=is_large or needs_redaction)
 
 
-class _Writer:
-    def __init__(self, redact: Callable[[str], str]) -> None:
-        self.texts: dict[str, bytes] = {}
+class _Encoder:
+    """Encodes the sections of one record, and collects the values that they refer to in `stored_apart`."""
+
+    def __init__(self, redact: Callable[[str], str] | None) -> None:
+        self.stored_apart: dict[str, bytes] = {}
         self._redact = redact
 
-    def request(self, request: Request) -> Record:
+    def request(self, request: Request) -> dict[str, object]:
         budget = request.budget
         return {
             "budget": [budget.window, budget.reserve] if isinstance(budget, Budget) else budget,
-            "query": request.query and self._text(request.query),
-            "system": request.system and self._text(request.system),
-            "tools": self._apart(request.tools) if request.tools else None,
-            "documents": [[one.id, self._text(one.text), one.kind] for one in request.documents],
+            "query": self._text(request.query) if request.query else request.query,
+            "system": self._text(request.system) if request.system else request.system,
+            "tools": self._store_apart(request.tools) if request.tools else None,
+            "documents": [[document.id, self._text(document.text), document.kind] for document in request.documents],
             "profile": request.profile,
             "model": request.model,
         }
 
-    def slots(self, layout: Layout) -> Iterator[object]:
-        run: list[int] = []
+    def messages(self, layout: Layout) -> list[object]:
+        parts: list[object] = []
         for slot in layout.slots:
-            version = slot.source.version if isinstance(slot, Item) and slot.source and slot.is_as_stored else None
-            if run and version != run[1] + 1:
-                yield run
-                run = []
-            if version is not None:
-                run = [run[0] if run else version, version]
-            elif isinstance(slot, Written):
-                yield {"pieces": self._pieces(slot)}
+            if isinstance(slot, Written):
+                parts.append({"pieces": self._pieces(slot)})
+            elif slot.source and slot.is_as_stored:
+                _add_version(parts, slot.source.version)
             else:
-                yield self._message(slot.body)
-        if run:
-            yield run
+                parts.append(self._message(slot.body))
+        return parts
 
     def shortened(self, layout: Layout) -> list[object]:
-        """A long text is among the messages too, and so takes no more room."""
+        # A long text is among the messages too, and so takes no more room here.
         return [[version, item.tokens, self._text(text_of(item.body))] for version, item in layout.shortened.items()]
 
-    def _message(self, body: ChatMessage) -> Record:
-        content = body.get("content")
-        text = {"content": self._text(content)} if isinstance(content, str) else {}
-        rest = body | dict.fromkeys(text)
-        return {"message": rest if len(rest) == 2 and text else self._apart(rest), **text}
+    def _message(self, body: ChatMessage) -> dict[str, object]:
+        if not isinstance(body.get("content"), str):
+            return {"message": self._store_apart(body)}
+        content = self._text(body["content"])
+        # The key stays, so that the rebuilt message has its keys in the same order.
+        rest = body | {"content": None}
+        if rest.keys() == {"role", "content"}:
+            return {"message": rest, "content": content}
+        return {"message": self._store_apart(rest), "content": content}
 
     def _pieces(self, written: Written) -> list[object]:
-        pieces = [piece for block in written.blocks for piece in ("\n", *block.pieces)][1:]
-        return [piece.version if isinstance(piece, Quote) else self._text(piece) for piece in pieces]
+        pieces: list[object] = []
+        for position, block in enumerate(written.blocks):
+            if position:
+                pieces.append(self._text("\n"))
+            for piece in block.pieces:
+                pieces.append(piece.version if isinstance(piece, Quote) else self._text(piece))
+        return pieces
 
     def _text(self, text: str) -> object:
-        text = self._redact(text)
-        return text if len(text) < _APART_FROM else self._apart(text)
+        if self._redact:
+            text = self._redact(text)
+        return text if len(text) < _APART_FROM_CHARACTERS else self._store_apart(text)
 
-    def _apart(self, value: object) -> list[str]:
+    def _store_apart(self, value: object) -> list[str]:
         encoded = to_json(value, checked=False)
-        if (name := f"t{fingerprint(encoded)}") not in self.texts:
-            self.texts[name] = pack(encoded)
+        name = f"t{fingerprint(encoded)}"
+        if name not in self.stored_apart:
+            self.stored_apart[name] = pack(encoded)
         return [name]
 
 
-def _describe(snapshot: Snapshot) -> Record:
-    described = {name: getattr(snapshot, name) for name in _SNAPSHOT_FIELDS}
-    decisions = [(one.first, one.last, one.count, one.reason) for one in snapshot.decisions]
-    return described | {"at": snapshot.at.isoformat(), "decisions": decisions}
+def _add_version(parts: list[object], version: int) -> None:
+    """Extends the last part if that is a range which ends just before this version, or else begins a range."""
+    last = parts[-1] if parts else None
+    if isinstance(last, list) and last[1] == version - 1:
+        last[1] = version
+    else:
+        parts.append([version, version])
 
 
-def snapshot_in(recorded: Record) -> Snapshot:
-    described = {name: recorded["snapshot"][name] for name in _SNAPSHOT_FIELDS}
-    decisions = [Decision(first, last, count, why in KEPT, why) for first, last, count, why in described["decisions"]]
-    described.update(at=datetime.fromisoformat(described["at"]), decisions=decisions)
-    return Snapshot(**described)
+def _encode_snapshot(snapshot: Snapshot) -> dict[str, object]:
+    encoded = {name: getattr(snapshot, name) for name in _SNAPSHOT_FIELDS}
+    encoded["at"] = snapshot.at.isoformat()
+    encoded["decisions"] = [(each.first, each.last, each.count, each.reason) for each in snapshot.decisions]
+    return encoded
 
 
-def texts_in(recorded: Record) -> list[str]:
-    """The names of those that are kept apart."""
-    request, slots = recorded["request"], [slot for slot in recorded["messages"] if isinstance(slot, dict)]
-    values = [request["query"], request["system"], request["tools"], *(text for _, text, _ in request["documents"])]
-    values += [value for slot in slots for value in slot.get("pieces") or slot.values()]
+def snapshot_in(recorded: PromptRecord) -> Snapshot:
+    """Returns the snapshot that the prompt had."""
+    values = {name: recorded["snapshot"][name] for name in _SNAPSHOT_FIELDS}
+    values["at"] = datetime.fromisoformat(values["at"])
+    values["decisions"] = [
+        Decision(first, last, count, reason in KEPT, reason) for first, last, count, reason in values["decisions"]
+    ]
+    return Snapshot(**values)
+
+
+def references_in(recorded: PromptRecord) -> list[str]:
+    """Returns the names of the values that the record refers to, which are stored apart."""
+    request = recorded["request"]
+    values = [request["query"], request["system"], request["tools"]]
+    values += [text for _, text, _ in request["documents"]]
     values += [text for _, _, text in recorded["shortened"]]
+    for part in recorded["messages"]:
+        if isinstance(part, dict):
+            values += part["pieces"] if "pieces" in part else part.values()
     return sorted({value[0] for value in values if isinstance(value, list)})
 
 
-def versions_in(recorded: Record) -> Iterator[int]:
-    """Of the stored messages that the prompt sends or quotes."""
-    for slot in recorded["messages"]:
-        if isinstance(slot, list):
-            yield from range(slot[0], slot[1] + 1)
-        else:
-            yield from (piece for piece in slot.get("pieces", ()) if isinstance(piece, int))
+def versions_in(recorded: PromptRecord) -> Iterator[int]:
+    """Yields the versions of the stored messages that the prompt sends or quotes."""
+    for part in recorded["messages"]:
+        if isinstance(part, list):
+            first, last = part
+            yield from range(first, last + 1)
+        elif "pieces" in part:
+            yield from (piece for piece in part["pieces"] if isinstance(piece, int))
 
 
 def resolved(value: Any, texts: Mapping[str, Any]) -> Any:
+    """Returns what a reference stands for in `texts`. Any other value of a record stands for itself."""
     return copy_json(texts[value[0]]) if isinstance(value, list) else value
 
 
-def messages_in(recorded: Record, texts: Mapping[str, Any], stored: Callable[[int], Message]) -> list[ChatMessage]:
+def messages_in(recorded: PromptRecord, texts: Mapping[str, Any], stored: Mapping[int, Message]) -> list[ChatMessage]:
+    """Rebuilds the prompt's messages. `texts` must have all of `references_in`, and `stored` all of `versions_in`."""
     messages = []
-    for slot in recorded["messages"]:
-        if isinstance(slot, list):
-            messages += [stored(version).to_openai() for version in range(slot[0], slot[1] + 1)]
-        elif "pieces" in slot:
-            pieces = [
-                text_of(stored(one).shared_body) if isinstance(one, int) else resolved(one, texts)
-                for one in slot["pieces"]
-            ]
-            messages.append({"role": "user", "content": "".join(pieces)})
+    for part in recorded["messages"]:
+        if isinstance(part, list):
+            first, last = part
+            messages += [stored[version].to_openai() for version in range(first, last + 1)]
+        elif "pieces" in part:
+            content = "".join(_text_of_piece(piece, texts, stored) for piece in part["pieces"])
+            messages.append({"role": "user", "content": content})
         else:
-            text = {"content": resolved(slot["content"], texts)} if "content" in slot else {}
-            messages.append(resolved(slot["message"], texts) | text)
+            message = dict(resolved(part["message"], texts))
+            if "content" in part:
+                message["content"] = resolved(part["content"], texts)
+            messages.append(message)
     return messages
+
+
+def _text_of_piece(piece: object, texts: Mapping[str, Any], stored: Mapping[int, Message]) -> str:
+    if isinstance(piece, int):
+        return text_of(stored[piece].shared_body)
+    text: str = resolved(piece, texts)
+    return text

@@ -5,6 +5,7 @@ as it makes the next prompt. So the estimate costs no call to the store, and is 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ctxwire.assembly.layout.frames import Block, Written
@@ -18,81 +19,128 @@ from ctxwire.model.messages import ChatMessage, text_of
 from ctxwire.model.tools import calls_in
 from ctxwire.ranking import plain_words
 from ctxwire.telemetry import metrics
+from ctxwire.telemetry.instruments import are_on
 
-_PARTS = ("recalled", "summary")
-# Of a reply, in characters and in words.
-_READ, _MOST_WORDS = 4000, 200
+_JUDGED_PARTS = ("recalled", "summary")
+# Only the start of a reply is read, so that a long one costs no more.
+_REPLY_CHARACTERS = 4000
+_MOST_WORDS = 200
+# A shorter word in Latin letters is found inside too many others.
 _SHORTEST_WORD = 3
 # A long reply shares a word or two with any text by chance.
-_LEAST_SHARE = 0.1
+_LEAST_SHARE_OF_WORDS = 0.1
+# What a waiting prompt is taken to cost the cache.
 _BYTES_PER_TOKEN = 5
+# Searching a larger prompt would hold up the event loop.
+_LARGE_PROMPT_TOKENS = 4 * LARGE_TOKENS
 
 
-class Offer(NamedTuple):
+class _WaitingPrompt(NamedTuple):
+    """A prompt with recalled messages or a summary, whose reply has not been seen yet."""
+
     version: int
     policy: str
     tokens: int
     slots: Sequence[Item | Written]
 
 
-_OFFER = Slot[Offer]()
+_WAITING_PROMPT = Slot[_WaitingPrompt]()
 
 
 async def after_prompt(log: Log, view: View, layout: Layout, prompt: Prompt) -> None:
-    snapshot, last = prompt.snapshot, view.get(_OFFER)
-    is_offered = snapshot.truncated and any(block.part in _PARTS for block in _blocks(layout.slots))
-    if last or is_offered:
-        _hold(log, view, Offer(snapshot.version, snapshot.policy, prompt.tokens, layout.slots) if is_offered else None)
-    if last:
-        since = (view.entries.get(version) for version in range(last.version + 1, snapshot.version + 1))
-        await _judge(last, (seen.message.shared_body for seen in since if seen and seen.message))
+    """Has this prompt wait for its reply, and judges the reply to the last one if that is still waiting."""
+    if not are_on():
+        return
+    snapshot = prompt.snapshot
+    previous = view.get(_WAITING_PROMPT)
+    if snapshot.truncated and any(block.part in _JUDGED_PARTS for block in _framed_blocks(layout.slots)):
+        _set_waiting(log, view, _WaitingPrompt(snapshot.version, snapshot.policy, prompt.tokens, layout.slots))
+    elif previous:
+        _set_waiting(log, view, None)
+    if previous:
+        await _judge_reply(previous, _cached_messages(view, range(previous.version + 1, snapshot.version + 1)))
 
 
 async def after_append(log: Log, messages: Sequence[ChatMessage], version: int) -> None:
+    """Judges the reply among these messages if a prompt waits for it. `version` is that of the last message."""
     view = log.cache.held(log.name)
-    # One entry between them may be a summary. More could hold another's reply, which the next prompt will find.
-    if not (view and (offer := view.get(_OFFER)) and 0 <= version - len(messages) - offer.version <= 1):
+    if view is None:
         return
-    if any(message["role"] in ("user", "assistant") for message in messages):
-        _hold(log, view, None)
-        await _judge(offer, messages)
+    waiting = view.get(_WAITING_PROMPT)
+    if waiting is None:
+        return
+    # One entry between them may be a summary. More could hold another's reply, which the next prompt will find.
+    entries_between = version - len(messages) - waiting.version
+    if entries_between in (0, 1) and _first_spoken(messages):
+        _set_waiting(log, view, None)
+        await _judge_reply(waiting, messages)
 
 
-def _hold(log: Log, view: View, offer: Offer | None) -> None:
-    log.cache.put(log.name, view, _OFFER, offer, offer.tokens * _BYTES_PER_TOKEN if offer else 0)
+def _set_waiting(log: Log, view: View, waiting: _WaitingPrompt | None) -> None:
+    size = waiting.tokens * _BYTES_PER_TOKEN if waiting else 0
+    log.cache.put(log.name, view, _WAITING_PROMPT, waiting, size)
 
 
-async def _judge(offer: Offer, later: Iterable[ChatMessage]) -> None:
-    reply = next((message for message in later if message["role"] in ("user", "assistant")), None)
-    if reply and reply["role"] == "assistant" and (words := _words_of(reply)):
-        await run(lambda: _count(offer, words), in_thread=offer.tokens >= 4 * LARGE_TOKENS)
+def _cached_messages(view: View, versions: range) -> Iterator[ChatMessage]:
+    for version in versions:
+        seen = view.entries.get(version)
+        if seen and seen.message:
+            yield seen.message.shared_body
 
 
-def _count(offer: Offer, words: list[str]) -> None:
-    blocks = list(_blocks(offer.slots))
-    others = [_said(slot.body) for slot in offer.slots if isinstance(slot, Item)]
-    # Not the state, whose entities are drawn from the same messages that are recalled.
-    elsewhere = "\n".join([*others, *(block.text for block in blocks if block.part == "retrieved")]).casefold()
-    for part in _PARTS:
-        if texts := [block._replace(pieces=block.pieces[1:-1]).text for block in blocks if block.part == part]:
-            inside = "\n".join(texts).casefold()
-            shown = [word for word in words if word in inside and word not in elsewhere]
-            has_number = any(character.isdigit() for word in shown for character in word)
-            is_used = has_number or len(shown) >= _LEAST_SHARE * len(words)
-            metrics.REPLY_USES.count(offer.policy, part, "used" if is_used else "unused")
+def _first_spoken(messages: Iterable[ChatMessage]) -> ChatMessage | None:
+    return next((message for message in messages if message["role"] in ("user", "assistant")), None)
 
 
-def _blocks(slots: Sequence[Item | Written]) -> Iterator[Block]:
-    """Those that have something between the two pieces of a frame, which a note on omissions has not."""
-    return (block for slot in slots if isinstance(slot, Written) for block in slot.blocks if len(block.pieces) > 2)
+async def _judge_reply(prompt: _WaitingPrompt, later: Iterable[ChatMessage]) -> None:
+    reply = _first_spoken(later)
+    # If the user spoke first, the prompt had no reply.
+    if reply is None or reply["role"] != "assistant":
+        return
+    words = _distinct_words(reply)
+    if words:
+        await run(partial(_count_uses, prompt, words), in_thread=prompt.tokens >= _LARGE_PROMPT_TOKENS)
 
 
-def _words_of(reply: ChatMessage) -> list[str]:
-    words = dict.fromkeys(plain_words(_said(reply)[:_READ]))
-    return [word for word in words if len(word) >= _SHORTEST_WORD or not word.isascii()][:_MOST_WORDS]
+def _count_uses(prompt: _WaitingPrompt, words: list[str]) -> None:
+    """Counts a part as used if the reply has a number, or enough words, that the prompt has only in that part."""
+    blocks = list(_framed_blocks(prompt.slots))
+    messages = [_text_with_arguments(slot.body) for slot in prompt.slots if isinstance(slot, Item)]
+    documents = [block.text for block in blocks if block.part == "retrieved"]
+    # The state is left out, since its entities are drawn from the same messages that are recalled.
+    elsewhere = "\n".join(messages + documents).casefold()
+
+    for part in _JUDGED_PARTS:
+        texts = [_text_inside_frame(block) for block in blocks if block.part == part]
+        if not texts:
+            continue
+        inside = "\n".join(texts).casefold()
+        only_here = [word for word in words if word in inside and word not in elsewhere]
+        has_number = any(character.isdigit() for character in "".join(only_here))
+        is_used = has_number or len(only_here) >= _LEAST_SHARE_OF_WORDS * len(words)
+        metrics.REPLY_USES.count(prompt.policy, part, "used" if is_used else "unused")
 
 
-def _said(message: ChatMessage) -> str:
+def _framed_blocks(slots: Sequence[Item | Written]) -> Iterator[Block]:
+    """Yields the blocks that have something between an opening and a closing piece. A note on omissions has not."""
+    for slot in slots:
+        if isinstance(slot, Written):
+            yield from (block for block in slot.blocks if len(block.pieces) > 2)
+
+
+def _text_inside_frame(block: Block) -> str:
+    return Block(block.part, block.pieces[1:-1]).text
+
+
+def _distinct_words(reply: ChatMessage) -> list[str]:
+    text = _text_with_arguments(reply)[:_REPLY_CHARACTERS]
+    words = [word for word in dict.fromkeys(plain_words(text)) if len(word) >= _SHORTEST_WORD or not word.isascii()]
+    return words[:_MOST_WORDS]
+
+
+def _text_with_arguments(message: ChatMessage) -> str:
     if not message.get("tool_calls"):
         return text_of(message)
-    return "\n".join([text_of(message), *(str(call.arguments) for call in calls_in(message, 0, ""))])
+    # Only the arguments are read, so the calls need no real version or entry id.
+    arguments = [str(call.arguments) for call in calls_in(message, 0, "")]
+    return "\n".join([text_of(message), *arguments])

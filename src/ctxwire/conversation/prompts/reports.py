@@ -35,12 +35,13 @@ OUTCOME_OF: dict[Reason, str] = {
     "superseded": "dropped",
     "stray": "dropped",
 }
+# A recall is a hit if a message came back for the question's sake. It counts only if there were any to look among.
 _FOR_THE_QUESTION = frozenset({"recalled", "referred"})
 _BEFORE_THE_WINDOW = _FOR_THE_QUESTION | {"pinned", "spare", "summarised", "low value"}
 
 
 def tally(snapshot: Snapshot) -> dict[str, int]:
-    """How many messages had each outcome."""
+    """Returns how many messages had each outcome."""
     counts = dict.fromkeys(OUTCOMES, 0)
     for decision in snapshot.decisions:
         counts[OUTCOME_OF[decision.reason]] += decision.count
@@ -48,30 +49,37 @@ def tally(snapshot: Snapshot) -> dict[str, int]:
 
 
 def report(prompt: Prompt, plan: Plan) -> None:
+    """Logs the prompt's figures and adds it to the metrics, as far as each is switched on."""
     if logger.isEnabledFor(logging.INFO):
-        snapshot, trace = prompt.snapshot, Trace.recording() or current_token()
-        ids = {"conversation_id": snapshot.conversation_id, "request_id": snapshot.request_id}
-        log_figures(logger, "prompt", {**ids, "trace_id": trace and trace.trace_id, **_figures(prompt)})
+        trace = Trace.recording() or current_token()
+        ids = {
+            "conversation_id": prompt.snapshot.conversation_id,
+            "request_id": prompt.snapshot.request_id,
+            "trace_id": trace.trace_id if trace else None,
+        }
+        log_figures(logger, "prompt", {**ids, **_figures(prompt)})
     if are_on():
-        _count(prompt, plan)
+        _add_to_metrics(prompt, plan)
 
 
-async def describe(assembling: Span, log: Log, request: Request, prompt: Prompt) -> None:
-    assembling.set_attributes({f"ctxwire.{name}": one for name, one in _figures(prompt).items() if one is not None})
+async def describe(span: Span, log: Log, request: Request, prompt: Prompt) -> None:
+    """Sets the prompt's figures on the span that made it, and its messages if content is captured."""
+    span.set_attributes({f"ctxwire.{name}": value for name, value in _figures(prompt).items() if value is not None})
     if request.model:
-        assembling.set_attribute("gen_ai.request.model", request.model)
-    await capture(assembling, "gen_ai.input.messages", log, prompt.messages)
+        span.set_attribute("gen_ai.request.model", request.model)
+    await capture(span, "gen_ai.input.messages", log, prompt.messages)
 
 
 async def capture(on: Span, attribute: str, log: Log, messages: list[ChatMessage], **beside: object) -> None:
-    """Only if content is to be captured. The redactor applies, and what is too large for it is left out."""
+    """Sets the redacted messages on a span, if content is captured and they are not too large for the redactor."""
     if content.is_captured():
         with suppress(LimitExceeded):
-            on.set_attribute(attribute, content.as_attribute(await log.scrubber.messages(messages), **beside))
+            redacted = await log.scrubber.messages(messages)
+            on.set_attribute(attribute, content.as_attribute(redacted, **beside))
 
 
 def _figures(prompt: Prompt) -> dict[str, str | int | None]:
-    """Of documents and entities only how many, since their ids and values may be a user's words."""
+    """Names no document or entity, since their ids and values may be a user's words."""
     snapshot = prompt.snapshot
     return {
         "snapshot_id": snapshot.id,
@@ -91,7 +99,7 @@ def _figures(prompt: Prompt) -> dict[str, str | int | None]:
     }
 
 
-def _count(prompt: Prompt, plan: Plan) -> None:
+def _add_to_metrics(prompt: Prompt, plan: Plan) -> None:
     snapshot = prompt.snapshot
     metrics.PROMPTS.count(snapshot.policy, "trimmed" if snapshot.truncated else "whole")
     for part, tokens in snapshot.tokens.items():

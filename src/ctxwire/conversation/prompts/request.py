@@ -16,6 +16,8 @@ from ctxwire.model.values import check_count, check_text, from_json, to_json
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """The arguments of `Conversation.assemble`. Raises InvalidInput if one has the wrong type or range."""
+
     budget: int | Budget
     query: str | None
     system: str | None
@@ -37,8 +39,17 @@ class Request:
 
     @classmethod
     def of(cls, tools: Iterable[Mapping[str, Any]] | None, documents: Iterable[Document] | None, **rest: Any) -> Self:
-        for name, given in ("tools", tools), ("documents", documents):
-            if not isinstance(given, Iterable | None):
-                raise InvalidInput(f"{name} must be a list, not {type(given).__name__}.")
-        definitions = from_json(to_json([as_dict("A tool definition", tool) for tool in tools])) if tools else []
-        return cls(tools=definitions, documents=list(documents_by_id(documents or ()).values()), **rest)
+        """Makes a request from tools and documents as a caller gave them. `rest` has the other fields."""
+        _check_iterable("tools", tools)
+        _check_iterable("documents", documents)
+        definitions = [as_dict("A tool definition", tool) for tool in tools or ()]
+        if definitions:
+            # The round trip refuses what is not JSON, and makes a copy that the caller cannot change.
+            definitions = from_json(to_json(definitions))
+        by_id = documents_by_id(documents or ())
+        return cls(tools=definitions, documents=list(by_id.values()), **rest)
+
+
+def _check_iterable(name: str, given: object) -> None:
+    if not isinstance(given, Iterable | None):
+        raise InvalidInput(f"{name} must be a list, not {type(given).__name__}.")

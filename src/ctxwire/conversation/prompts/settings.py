@@ -11,6 +11,8 @@ from ctxwire.model.entities import Extractor
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PromptSettings:
+    """The arguments of `Store.from_url` that shape a prompt. All of a store's tenants share them."""
+
     plans: Plans
     extractor: Extractor
     tool_weights: Mapping[str, float]

@@ -10,19 +10,44 @@ from ctxwire.conversation.log.log import HistoryChanged, Log
 from ctxwire.conversation.log.reader import load_entries, of_one_history, open_view, spans_over
 from ctxwire.conversation.prompts import prompt_records
 from ctxwire.conversation.prompts.builder import compose
-from ctxwire.conversation.prompts.prompt_records import Record, resolved
+from ctxwire.conversation.prompts.loading import load_conversation
+from ctxwire.conversation.prompts.prompt_records import PromptRecord, resolved
 from ctxwire.conversation.prompts.request import Request
 from ctxwire.conversation.prompts.settings import PromptSettings
-from ctxwire.conversation.prompts.timelines import read_present
 from ctxwire.counting import Encoding
 from ctxwire.errors import InvalidInput, StoreUnavailable, VersionConflict
 from ctxwire.model.header import Document
 from ctxwire.model.messages import Message
 from ctxwire.storage.codec import unpack
 
+_ROLLED_BACK = "The conversation was rolled back after this prompt, so its versions mean other entries."
+
 
 async def snapshots(log: Log) -> list[Snapshot]:
-    return list(map(prompt_records.snapshot_in, await records(log))) if await log.head() else []
+    """Returns the snapshots of the recorded prompts, oldest first."""
+    if await log.head() is None:
+        return []
+    return [prompt_records.snapshot_in(recorded) for recorded in await records(log)]
+
+
+async def records(log: Log) -> list[PromptRecord]:
+    """Returns the records of the prompts, oldest first. Raises StoreUnavailable if one is in a newer format."""
+    stored = await log.backend.kept(log.name, None)
+    found = [unpack(value) for value in stored.values()]
+    if any(recorded["format"] != prompt_records.FORMAT for recorded in found):
+        raise StoreUnavailable("A newer ctxwire has recorded this conversation's prompts. Upgrade ctxwire.")
+    return found
+
+
+async def texts_of(log: Log, recorded: PromptRecord) -> dict[str, Any] | None:
+    """Returns the values that a record refers to, or None if newer prompts have pushed it out meanwhile."""
+    names = prompt_records.references_in(recorded)
+    if not names:
+        return {}
+    stored = await log.backend.kept(log.name, names)
+    if len(stored) != len(names):
+        return None
+    return {name: unpack(value) for name, value in stored.items()}
 
 
 @of_one_history
@@ -34,78 +59,94 @@ async def replay(
     budget: int | Budget | None,
     encoding: Encoding | None,
 ) -> Prompt | None:
+    """Replays the last prompt whose snapshot id, request id or version is `which`, or with None the last of all.
+
+    Returns None if no such prompt is on record. Raises ConversationNotFound if the conversation is gone.
+    """
     if not isinstance(which, str | int | None) or isinstance(which, bool):
         raise InvalidInput(f"replay() takes a snapshot's id, a request's id or a version, not {type(which).__name__}.")
     await log.existing_head()
-    known_as = ("id", "request_id", "version")
-    found = [one for one in await records(log) if which is None or which in map(one["snapshot"].get, known_as)]
-    if not found or (texts := await texts_of(log, found[-1])) is None:
+    matching = [recorded for recorded in await records(log) if which is None or _is_known_as(recorded, which)]
+    if not matching:
         return None
-    return await replay_record(log, settings, found[-1], texts, policy, budget, encoding)
+    recorded = matching[-1]
+    texts = await texts_of(log, recorded)
+    if texts is None:
+        return None
+    return await replay_record(log, settings, recorded, texts, policy, budget, encoding)
 
 
 async def replay_record(
     log: Log,
     settings: PromptSettings,
-    recorded: Record,
+    recorded: PromptRecord,
     texts: dict[str, Any],
     policy: str | Policy | Plan | None,
     budget: int | Budget | None,
     encoding: Encoding | None = None,
 ) -> Prompt:
-    """With neither a policy nor a budget, the prompt as it was. May raise HistoryChanged."""
-    if (opened := await open_view(log, limit=0)) is None:
-        raise HistoryChanged
-    page, view = opened
-    snapshot, is_as_sent = prompt_records.snapshot_in(recorded), policy is None and budget is None
-    if snapshot.version <= page.head["version"]:
-        for span in spans_over([snapshot.version, *(prompt_records.versions_in(recorded) if is_as_sent else ())]):
-            await load_entries(log, page, view, span)
-    if snapshot.version > page.head["version"] or view.entries[snapshot.version].id != recorded["tip"]:
-        raise VersionConflict("The conversation was rolled back after this prompt, so its versions mean other entries.")
+    """Returns the prompt as it was, or assembles its version again if a policy or a budget is given.
 
-    if is_as_sent:
-
-        def stored(version: int) -> Message:
-            message = view.entries[version].message
-            assert message is not None
-            return message
-
+    `texts` is what `texts_of` returned. Raises VersionConflict if the log was rolled back past the prompt,
+    InvalidInput if the store lacks its policy, and HistoryChanged if the caller must begin again.
+    """
+    snapshot = prompt_records.snapshot_in(recorded)
+    if policy is None and budget is None:
+        stored = await _read_messages(log, recorded, list(prompt_records.versions_in(recorded)))
         tokens = sum(snapshot.tokens.values()) - snapshot.tokens["tools"] - snapshot.tokens["reserve"]
         return Prompt(prompt_records.messages_in(recorded, texts, stored), tokens, snapshot)
 
+    # This reads no message, and only makes sure that the record is of this history.
+    await _read_messages(log, recorded, [])
     if policy is None and snapshot.policy not in settings.plans:
         raise InvalidInput(
             f"The prompt was made by the policy {snapshot.policy}, which this store lacks. Pass policy=."
         )
-    request = _request(recorded["request"], texts, policy or snapshot.policy, budget, encoding)
-    present = await read_present(log, settings, model=request.model, encoding=encoding, version=snapshot.version)
-    prompt, _, _ = await compose(log, present._replace(moment=Moment(snapshot.at, recorded["lapsed_before"])), request)
-    return prompt
+    request = _recorded_request(recorded, texts, policy or snapshot.policy, budget, encoding)
+    conversation = await load_conversation(
+        log, settings.extractor, model=request.model, encoding=encoding, version=snapshot.version
+    )
+    # What had not expired when the prompt was made must not have expired now.
+    conversation = conversation._replace(moment=Moment(snapshot.at, recorded["lapsed_before"]))
+    composed = await compose(log, settings, conversation, request)
+    return composed.prompt
 
 
-async def records(log: Log) -> list[Record]:
-    """Oldest first."""
-    found = list(map(unpack, (await log.backend.kept(log.name, None)).values()))
-    if any(one["format"] != prompt_records.FORMAT for one in found):
-        raise StoreUnavailable("A newer ctxwire has recorded this conversation's prompts. Upgrade ctxwire.")
-    return found
+def _is_known_as(recorded: PromptRecord, which: str | int) -> bool:
+    snapshot = recorded["snapshot"]
+    return which in (snapshot["id"], snapshot["request_id"], snapshot["version"])
 
 
-async def texts_of(log: Log, recorded: Record) -> dict[str, Any] | None:
-    """None if newer prompts have pushed the record out meanwhile."""
-    names = prompt_records.texts_in(recorded)
-    kept = await log.backend.kept(log.name, names) if names else {}
-    return {name: unpack(text) for name, text in kept.items()} if len(kept) == len(names) else None
+async def _read_messages(log: Log, recorded: PromptRecord, versions: list[int]) -> dict[int, Message]:
+    """Returns the messages by version. Raises VersionConflict unless the log still has the prompt's last entry."""
+    opened = await open_view(log, limit=0)
+    if opened is None:
+        raise HistoryChanged
+    page, view = opened
+    last_version = recorded["snapshot"]["version"]
+    if last_version > page.head["version"]:
+        raise VersionConflict(_ROLLED_BACK)
+    for span in spans_over([last_version, *versions]):
+        await load_entries(log, page, view, span)
+    if view.entries[last_version].id != recorded["tip"]:
+        raise VersionConflict(_ROLLED_BACK)
+
+    messages = {}
+    for version in versions:
+        message = view.entries[version].message
+        assert message is not None
+        messages[version] = message
+    return messages
 
 
-def _request(
-    given: Record,
+def _recorded_request(
+    recorded: PromptRecord,
     texts: dict[str, Any],
     policy: str | Policy | Plan,
     budget: int | Budget | None,
     encoding: Encoding | None,
 ) -> Request:
+    given = recorded["request"]
     if budget is None:
         budget = Budget(*given["budget"]) if isinstance(given["budget"], list) else given["budget"]
     return Request(

@@ -4,138 +4,211 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from opentelemetry.context import Context
 
-from ctxwire.assembly.budget.summary import SUMMARY_TOKENS, backlog_of, extract, lines_of
+from ctxwire.assembly.budget.summary import SUMMARY_TOKENS, backlog_of, extract, is_due, lines_of
+from ctxwire.assembly.policies.plans import Plan
+from ctxwire.assembly.prompt import Snapshot
 from ctxwire.assembly.timeline.timeline import History
 from ctxwire.conversation.log.entries import Author
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.prompts.loading import LoadedConversation, load_conversation
 from ctxwire.conversation.prompts.settings import PromptSettings
-from ctxwire.conversation.prompts.timelines import Present, read_present
 from ctxwire.conversation.runtime.shield import once_shielded
+from ctxwire.conversation.shrink.advisers import Advisers
 from ctxwire.counting import TokenCounter, as_text
 from ctxwire.errors import ConversationClosed, ConversationNotFound, InvalidInput
 from ctxwire.model.messages import text_of
 from ctxwire.model.protocols import Summariser
 from ctxwire.model.summary import Summary
 from ctxwire.model.values import check_text
+from ctxwire.storage.backend import Page
 from ctxwire.telemetry.spans import current_parent, span
 
-# No request waits for it, so a model may take longer than it may for a prompt.
+# No request waits for a summary, so a model may take longer than it may for a prompt.
 _MODEL_SECONDS = 60
+# A worker's claim must outlast the model and the write after it.
 _CLAIM_MILLISECONDS = (_MODEL_SECONDS + 15) * 1000
-_SHOWN_TOKENS, _SHOWN_OF_A_RESULT = 6000, 300
-_LISTS = ("confirmed", "open", "objects")
+# A caller who waits for another worker's summary looks again this often.
+_POLL_SECONDS = 0.05
+
+# The transcript must fit a small model, however long the backlog is.
+_TRANSCRIPT_TOKENS = 6000
+_TRANSCRIPT_UNITS = 400
+# At about four characters a token, this much of one message fills the transcript.
+_MESSAGE_CHARACTERS = 4 * _TRANSCRIPT_TOKENS
+# The start of a result says what it is. The rest is left to recall.
+_RESULT_CHARACTERS = 300
+
+# These bound a model's answer, so that no one line takes the whole summary and choosing among them stays cheap.
+_ITEM_CHARACTERS = 300
+_SENTENCE_CHARACTERS = 600
+_MOST_LINES = 200
+
+_SECTIONS = ("goal", "confirmed", "open", "objects")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
-_POLL = 0.05
+
+# A summary's "text" and, if it is structured, its sections.
+_Content = dict[str, Any]
 
 
-def start_if_due(log: Log, present: Present, is_due: Callable[[History], bool]) -> None:
-    if present.page and log.renew and not present.page.head["closed"] and is_due(present.history):
-        present.settings.background.start(
-            ("summary", log.name), "A summary", partial(_summarise, log, present.settings, is_due, current_parent())
-        )
+def start_if_due(
+    log: Log, settings: PromptSettings, conversation: LoadedConversation, plan: Plan, snapshot: Snapshot
+) -> None:
+    """Starts a summary in the background, if the plan calls for one after the prompt that has this snapshot."""
+    if conversation.page is None or conversation.page.head["closed"]:
+        return
+    needs_summary = partial(is_due, plan=plan, demand=snapshot.demand, budget=snapshot.budget)
+    if needs_summary(conversation.history):
+        work = partial(_try_to_summarise, log, settings, needs_summary, current_parent())
+        settings.background.start(("summary", log.name), "A summary", work)
 
 
 @of_one_history
 async def newest_summary(log: Log, settings: PromptSettings) -> Summary | None:
-    summaries = (await read_present(log, settings)).history.summaries
+    """Returns the newest summary, or None if the conversation has none."""
+    conversation = await load_conversation(log, settings.extractor)
+    summaries = conversation.history.summaries
     return summaries[-1].summary if summaries else None
 
 
 async def summarise_now(log: Log, settings: PromptSettings) -> Summary | None:
-    while not await _summarise(log, settings, lambda history: bool(backlog_of(history).units)):
-        await asyncio.sleep(_POLL)
+    """Brings the summary up to date and returns it. If another worker is making one, this first waits for that."""
+    while not await _try_to_summarise(log, settings, _has_backlog):
+        await asyncio.sleep(_POLL_SECONDS)
     return await newest_summary(log, settings)
 
 
+def _has_backlog(history: History) -> bool:
+    return bool(backlog_of(history).units)
+
+
 @of_one_history
-async def _summarise(
-    log: Log, settings: PromptSettings, is_due: Callable[[History], bool], parent: Context | None = None
+async def _try_to_summarise(
+    log: Log, settings: PromptSettings, needs_summary: Callable[[History], bool], parent: Context | None = None
 ) -> bool:
-    """False if another worker is at it."""
-    backend, key, claim = log.backend, f"{log.name}:summarising", secrets.token_bytes(16)
+    """Claims the work, and stores a summary if one is still needed. Returns False if another worker has the claim."""
+    key = f"{log.name}:summarising"
+    claim = secrets.token_bytes(16)
 
     @once_shielded
     async def release() -> None:
-        await backend.swap(key, claim, None, 0)
+        await log.backend.swap(key, claim, None, 0)
 
     try:
-        if await backend.swap(key, None, claim, _CLAIM_MILLISECONDS) != claim:
+        if await log.backend.swap(key, None, claim, _CLAIM_MILLISECONDS) != claim:
             return False
         with span("ctxwire.summarise", log.address.conversation_id, parent=parent):
-            # Read under the claim, since another worker may have just finished.
-            present = await read_present(log, settings)
-            if present.page and is_due(present.history) and (parts := await _compose(log, present)):
-                await _store(log, present, parts)
+            # This reads under the claim, since another worker may have just finished.
+            conversation = await load_conversation(log, settings.extractor)
+            if conversation.page and needs_summary(conversation.history):
+                content = await _summarise(conversation, settings.shrinking.advisers)
+                if content:
+                    await _store(log, conversation.page, conversation.history, content)
         return True
     finally:
         await release()
 
 
-async def _compose(log: Log, present: Present) -> Mapping[str, Any] | None:
-    history, counter, advisers = present.history, present.counter, present.settings.shrinking.advisers
+async def _summarise(conversation: LoadedConversation, advisers: Advisers) -> _Content | None:
+    """Returns None if the store's summariser fails. With no summariser, sentences are picked from the messages."""
+    history = conversation.history
+    counter = conversation.counter
+    if advisers.summariser is None:
+        # Even an empty text is stored, or messages with no text would be due for ever.
+        return {"text": await asyncio.to_thread(_pick_sentences, history, counter)}
     previous, units = backlog_of(history)
-    if (summariser := advisers.summariser) is None:
-
-        def extracted() -> str:
-            return extract([*previous.splitlines(), *lines_of(history, units)], SUMMARY_TOKENS, counter)
-
-        # Also if it is empty, or messages with no text would be due for ever.
-        return {"text": await asyncio.to_thread(extracted)}
     transcript = await asyncio.to_thread(_transcript, history, units, counter)
-    question = partial(_ask, summariser, previous, transcript, counter)
+    question = partial(_ask_summariser, advisers.summariser, previous, transcript, counter)
     return await advisers.ask("conversation's summariser", question, timeout=_MODEL_SECONDS)
 
 
+def _pick_sentences(history: History, counter: TokenCounter) -> str:
+    previous, units = backlog_of(history)
+    return extract([*previous.splitlines(), *lines_of(history, units)], SUMMARY_TOKENS, counter)
+
+
 def _transcript(history: History, units: range, counter: TokenCounter) -> str:
+    """Returns a line for each message, or the most telling sentences if that would be too long."""
     lines = []
-    for place in units[-400:]:
+    for place in units[-_TRANSCRIPT_UNITS:]:
         for item in history.units[place].items:
-            text = text_of(item.body)[: _SHOWN_OF_A_RESULT if item.call else None]
-            if text and item.body["role"] in ("user", "assistant", "tool"):
-                lines.append(f"{item.body['role']}: {' '.join(text[: 4 * _SHOWN_TOKENS].split())}")
+            role = item.body["role"]
+            length = _RESULT_CHARACTERS if item.call else _MESSAGE_CHARACTERS
+            text = text_of(item.body)[:length]
+            if text and role in ("user", "assistant", "tool"):
+                lines.append(f"{role}: {_on_one_line(text)}")
     whole = "\n".join(lines)
-    return whole if counter.text(whole) <= _SHOWN_TOKENS else extract(lines_of(history, units), _SHOWN_TOKENS, counter)
+    if counter.text(whole) <= _TRANSCRIPT_TOKENS:
+        return whole
+    return extract(lines_of(history, units), _TRANSCRIPT_TOKENS, counter)
 
 
-async def _ask(summariser: Summariser, previous: str, transcript: str, counter: TokenCounter) -> dict[str, Any]:
-    """Whatever the model answers, the summary is within its bound."""
-    if structured := getattr(summariser, "summarise_conversation", None):
-        answer = await structured(transcript, previous=previous, budget=SUMMARY_TOKENS)
-        given = {name: answer.get(name) or [] for name in ("goal", *_LISTS)}
-        items = [(name, item) for name, part in given.items() for item in (part if isinstance(part, list) else [part])]
-        lines = [f"{name}: {' '.join(as_text(item).split())[:300]}" for name, item in items if item]
-    else:
-        text = await summariser.summarise(f"{previous}\n{transcript}".strip(), budget=SUMMARY_TOKENS, focus="")
-        lines = [line.strip()[:600] for line in _SENTENCE_END.split(text) if line.strip()]
-    check_text("A summary", text := extract(lines[:200], SUMMARY_TOKENS, counter))
+async def _ask_summariser(summariser: Summariser, previous: str, transcript: str, counter: TokenCounter) -> _Content:
+    summarise_conversation = getattr(summariser, "summarise_conversation", None)
+    if summarise_conversation:
+        answer = await summarise_conversation(transcript, previous=previous, budget=SUMMARY_TOKENS)
+        text = _fit_to_budget(_labelled_lines(answer), counter)
+        # The sections are read back from the text, so that they have only what fitted.
+        return {"text": text, **_sections_in(text)}
+
+    answer = await summariser.summarise(f"{previous}\n{transcript}".strip(), budget=SUMMARY_TOKENS, focus="")
+    sentences = [sentence.strip() for sentence in _SENTENCE_END.split(answer)]
+    lines = [sentence[:_SENTENCE_CHARACTERS] for sentence in sentences if sentence]
+    return {"text": _fit_to_budget(lines, counter)}
+
+
+def _fit_to_budget(lines: list[str], counter: TokenCounter) -> str:
+    """Joins the lines that fit, however much the model wrote. Raises InvalidInput if nothing usable is left."""
+    text = extract(lines[:_MOST_LINES], SUMMARY_TOKENS, counter)
+    check_text("A summary", text)
     if not text:
         raise InvalidInput("its summary was empty")
-    if not structured:
-        return {"text": text}
-    kept = [line.partition(": ") for line in text.splitlines()]
-    parts = {name: [item for label, _, item in kept if label == name] for name in ("goal", *_LISTS)}
-    return {"text": text, **parts, "goal": " ".join(parts["goal"])}
+    return text
 
 
-async def _store(log: Log, present: Present, parts: Mapping[str, Any]) -> None:
-    assert present.page is not None
-    history, head = present.history, present.page.head
-    units = backlog_of(history).units
+def _labelled_lines(answer: Mapping[str, Any]) -> list[str]:
+    """Returns a line such as "open: the refund" for each item of a structured summary."""
+    lines = []
+    for section in _SECTIONS:
+        given = answer.get(section)
+        items = given if isinstance(given, list) else [given]
+        for item in items:
+            if item:
+                lines.append(f"{section}: {_on_one_line(as_text(item))[:_ITEM_CHARACTERS]}")
+    return lines
+
+
+def _sections_in(text: str) -> dict[str, Any]:
+    items: dict[str, list[str]] = {section: [] for section in _SECTIONS}
+    for line in text.splitlines():
+        section, _, item = line.partition(": ")
+        if section in items:
+            items[section].append(item)
+    return {**items, "goal": " ".join(items["goal"])}
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+async def _store(log: Log, page: Page, history: History, content: _Content) -> None:
+    # A summary is written under nobody's turn or request.
     writer = log.written_by(Author(service=log.store.service))
-    change = writer.change()
-    change.expect_incarnation = head["incarnation"]
-    last = history.units[units[-1]].opening
+    last_place = backlog_of(history).units[-1]
+    last = history.units[last_place].opening
     covers = {"first": history.versions[0], "last": last.version, "last_id": last.id}
-    change.add("summary", {**covers, **await log.scrubber.value(parts)})
-    # If a claim has lapsed, the key still lets only one summary follow the previous one.
-    key = f"\0summary after {history.summaries[-1].id if history.summaries else ''} {len(head['rewinds'])}"
-    try:
+    change = writer.change()
+    change.expect_incarnation = page.head["incarnation"]
+    change.add("summary", {**covers, **await log.scrubber.value(content)})
+
+    # If a claim has lapsed, the key still lets only one summary follow the previous one. A rewind makes a new key.
+    previous_id = history.summaries[-1].id if history.summaries else ""
+    key = f"\0summary after {previous_id} {len(page.head['rewinds'])}"
+    with suppress(ConversationClosed, ConversationNotFound):
         await writer.commit(change, key=key)
-    except (ConversationClosed, ConversationNotFound):
-        return

@@ -8,5 +8,7 @@ from ctxwire.model.compressors import Compressor
 
 
 class ShrinkSettings(NamedTuple):
+    """The user's own compressors, by tool name or content type, and the models that may give hints."""
+
     compressors: Mapping[str, Compressor]
     advisers: Advisers

@@ -1,4 +1,4 @@
-"""Compresses a conversation's texts, each once for a budget and a query."""
+"""Compresses a conversation's texts, each once for a budget and a query. Nothing here does I/O."""
 
 import logging
 import sys
@@ -35,97 +35,130 @@ class Payload:
 
 
 def origin_of(artifact_id: str | None, *, transient: bool = False) -> str:
+    """Returns the words that tell a model where the rest of a result is. Other messages have none."""
     if transient:
         return "transient result, the rest cannot be fetched"
     return f"the original is artifact {artifact_id}" if artifact_id else ""
 
 
 def memo_key(*parts: object) -> str:
-    """A digest, since a query can be long."""
+    """Returns a digest of the parts, since a query can be long."""
     return fingerprint(repr(parts).encode())
 
 
 class Shrinker:
+    """The compressor with a conversation's memo in front of it. Assembly is given one, since it may import neither.
+
+    `compressors` are the user's own, by tool name or content type. Every budget is in `counter`'s tokens.
+    """
+
     def __init__(self, compressors: Mapping[str, Compressor], memo: Memo, counter: TokenCounter) -> None:
         self.counter = counter
-        self.hints: Mapping[Payload, Hints] = {}
-        # Each tool result of which something was left out, and the budget that it had.
-        self.cut: dict[Payload, int] = {}
         self.memo = memo
+        # Each tool result of which something was left out, and its budget. These are what the models are asked about.
+        self.cut_to: dict[Payload, int] = {}
+        # The models' answers, which the owner sets before a second pass.
+        self.hints: Mapping[Payload, Hints] = {}
         self._compressors = compressors
-        self._counted_as = counter.key if isinstance(counter.key, Hashable) else object()
-
-    def shrink_item(self, item: Item, query: str, budget: int) -> str:
-        return self.shrink(_payload_of(item, query), budget)
-
-    def least_for_item(self, item: Item) -> int:
-        return self.least(_payload_of(item, ""))
-
-    def shrink_text(self, text: str, query: str, budget: int) -> str:
-        payload = Payload(
-            id=fingerprint(text.encode()), text=text, query=query, content_type=None, tool=None, origin=""
-        )
-        return self.shrink(payload, budget)
-
-    def remembered(self, key: Hashable, work: Callable[[], str]) -> str:
-        text: str | None = self.memo.get(key := (key, self._counted_as))
-        metrics.CACHE_LOOKUPS.count("compression", "miss" if text is None else "hit")
-        if text is None:
-            self.memo.put(key, text := work(), sys.getsizeof(text))
-        return text
+        # A counter that cannot be part of a key shares nothing with other shrinkers.
+        self._counter_key = counter.key if isinstance(counter.key, Hashable) else object()
 
     def shrink(self, payload: Payload, budget: int) -> str:
+        """Returns the payload's text within `budget` tokens, or raises BudgetTooSmall."""
         hints = self.hints.get(payload, NO_HINTS)
-        # By identity, since two plans may have other compressors for one tool.
-        custom = id(compressor_for(self._compressors, payload.tool, payload.content_type))
-        key = memo_key("form", payload, budget, hints, custom)
-        text = self.remembered(key, lambda: self._with_help(payload, budget, hints))
-        if payload.origin and payload.origin in text.rpartition("\n")[2]:
-            self.cut[payload] = budget
+        custom = compressor_for(self._compressors, payload.tool, payload.content_type)
+        # The key has the compressor's identity, since two plans may have different ones for a tool.
+        key = memo_key("form", payload, budget, hints, id(custom))
+        text = self._look_up(key)
+        if text is None:
+            if custom is not None:
+                text = self._try_custom(payload, budget, custom, hints)
+            if text is None:
+                text = self._compress(payload, budget, None, hints)
+            self._remember(key, text)
+
+        # The note on an omission is the last line.
+        last_line = text.rpartition("\n")[2]
+        if payload.origin and payload.origin in last_line:
+            self.cut_to[payload] = budget
         return text
 
-    def least(self, payload: Payload) -> int:
-        """The smallest budget that `shrink` can meet."""
-        key = memo_key("least", payload.id, payload.content_type, payload.origin), self._counted_as
+    def shrink_item(self, item: Item, query: str, budget: int) -> str:
+        """Returns a stored message's text within `budget` tokens, favouring what bears on `query`."""
+        return self.shrink(_payload_of(item, query), budget)
+
+    def shrink_text(self, text: str, query: str, budget: int) -> str:
+        """Returns any text within `budget` tokens, favouring what bears on `query`."""
+        digest = fingerprint(text.encode())
+        return self.shrink(Payload(id=digest, text=text, query=query, content_type=None, tool=None, origin=""), budget)
+
+    def least_for_item(self, item: Item) -> int:
+        """Returns the smallest budget that `shrink_item` can meet."""
+        payload = _payload_of(item, "")
+        key = (memo_key("least", payload.id, payload.content_type, payload.origin), self._counter_key)
         least: int | None = self.memo.get(key)
         if least is None:
-            least = 0
             try:
-                self._shrink(payload, 0)
+                self._compress(payload, 0, None, NO_HINTS)
             except BudgetTooSmall as error:
                 least = error.needed
+            else:
+                least = 0
             self.memo.put(key, least, 0)
         return least
 
-    def _with_help(self, payload: Payload, budget: int, hints: Hints) -> str:
-        custom = compressor_for(self._compressors, payload.tool, payload.content_type)
-        try:
-            return self._shrink(payload, budget, custom, hints)
-        except Exception as error:
-            if custom is None:
-                raise
-            # The result stays in the log, so its compressor's fault would fail every later prompt.
-            if not isinstance(error, BudgetTooSmall):
-                message = "The compressor for %s failed, so the built-in one is used. %s"
-                logger.error(message, payload.tool or payload.content_type, with_traceback(error))
-        return self._shrink(payload, budget, None, hints)
+    def remembered(self, key: Hashable, work: Callable[[], str]) -> str:
+        """Returns the text that the memo has for `key`. If it has none, `work` makes it."""
+        text = self._look_up(key)
+        if text is None:
+            text = work()
+            self._remember(key, text)
+        return text
 
-    def _shrink(self, payload: Payload, budget: int, custom: Compressor | None = None, hints: Hints = NO_HINTS) -> str:
-        given = payload.text, budget, self.counter, payload.query, payload.content_type
-        return shrink(*given, origin=payload.origin, custom=custom, hints=hints).text
+    def _look_up(self, key: Hashable) -> str | None:
+        text: str | None = self.memo.get((key, self._counter_key))
+        metrics.CACHE_LOOKUPS.count("compression", "miss" if text is None else "hit")
+        return text
+
+    def _remember(self, key: Hashable, text: str) -> None:
+        self.memo.put((key, self._counter_key), text, sys.getsizeof(text))
+
+    def _try_custom(self, payload: Payload, budget: int, custom: Compressor, hints: Hints) -> str | None:
+        """Returns None on any error. The result stays in the log, so a fault would otherwise fail all later prompts."""
+        try:
+            return self._compress(payload, budget, custom, hints)
+        except BudgetTooSmall:
+            return None
+        except Exception as error:
+            message = "The compressor for %s failed, so the built-in one is used. %s"
+            logger.error(message, payload.tool or payload.content_type, with_traceback(error))
+            return None
+
+    def _compress(self, payload: Payload, budget: int, custom: Compressor | None, hints: Hints) -> str:
+        compressed = shrink(
+            payload.text,
+            budget,
+            self.counter,
+            payload.query,
+            payload.content_type,
+            origin=payload.origin,
+            custom=custom,
+            hints=hints,
+        )
+        return compressed.text
 
 
 def _payload_of(item: Item, query: str) -> Payload:
-    source, call = item.source, item.call
+    source = item.source
     assert source is not None
-    if call and call.name == READ_ARTIFACT:
+    if item.call and item.call.name == READ_ARTIFACT:
         # What the model searched for may be nowhere in the user's words.
-        query = artifact_query(call.arguments) or query
+        query = artifact_query(item.call.arguments) or query
     return Payload(
         id=source.artifact_id or source.id,
         text=text_of(item.body),
         query=query,
         content_type=source.content_type,
-        tool=call.name if call else None,
+        tool=item.call.name if item.call else None,
         origin=origin_of(source.artifact_id, transient=source.transient),
     )
