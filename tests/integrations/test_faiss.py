@@ -108,7 +108,7 @@ async def test_a_search_renews_nothing_and_retention_reaches_it(store, conversat
 
 async def test_a_late_indexer_leaves_nothing_of_an_erased_conversation(store, conversation, search, rows):
     await ask(conversation, "secret", "erased")
-    async with stalled(search._embedding, "embed", search.index(user_id="alice")):
+    async with stalled(search._embedder, "embed", search.index(user_id="alice")):
         await conversation.erase()
         await ask(conversation, "parcel", "anew")
         await store.flush()
@@ -135,7 +135,7 @@ async def test_each_model_embeds_each_question_once(store, conversation, search,
 
 
 async def test_what_does_not_fit_in_memory_is_still_searched(store, monkeypatch):
-    monkeypatch.setattr(corpus, "_SPAN", 5)
+    monkeypatch.setattr(corpus, "_VERSIONS_PER_SPAN", 5)
     monkeypatch.setattr(corpus, "_CONVERSATIONS_PER_QUERY", 2)
     pairs = [(user(f"parcel{' late' * number}"), assistant(str(number))) for number in range(20)]
     for start in range(5):

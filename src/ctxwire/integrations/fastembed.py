@@ -10,11 +10,15 @@ from ctxwire.errors import InvalidConfig
 __all__ = ["FastEmbedder"]
 
 # A thread cannot be cancelled, so a timeout takes effect between batches.
-_BATCH = 16
+_TEXTS_PER_BATCH = 16
 
 
 class FastEmbedder:
-    """Loads a model of fastembed's, which downloads it if it is not cached. `options` go to its `TextEmbedding`."""
+    """An Embedder on one of fastembed's models. Making one loads the model, and downloads it if it is not cached.
+
+    `model` is its name in fastembed, and `options` go to fastembed's `TextEmbedding`.
+    Raises InvalidConfig if ctxwire[embeddings] is not installed, or if the model cannot be loaded.
+    """
 
     def __init__(
         self, model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", **options: Any
@@ -31,9 +35,10 @@ class FastEmbedder:
             raise InvalidConfig(f"fastembed cannot load {model}: {error}") from error
 
     async def embed(self, texts: Sequence[str], /) -> list[list[float]]:
+        """Returns one vector for each text, in order. The model runs in a thread, off the event loop."""
         vectors: list[list[float]] = []
-        for start in range(0, len(texts), _BATCH):
-            vectors += await asyncio.to_thread(self._embed, texts[start : start + _BATCH])
+        for start in range(0, len(texts), _TEXTS_PER_BATCH):
+            vectors += await asyncio.to_thread(self._embed, texts[start : start + _TEXTS_PER_BATCH])
         return vectors
 
     def _embed(self, texts: Sequence[str]) -> list[list[float]]:

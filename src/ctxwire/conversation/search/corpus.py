@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-from ctxwire.conversation.search.embedding import STORED, Embedding
+from ctxwire.conversation.search.embedding import CheckedEmbedder, to_stored
 from ctxwire.errors import InvalidConfig
 from ctxwire.model.messages import text_of
 from ctxwire.storage.backend import Backend, Scope
@@ -22,86 +23,127 @@ from ctxwire.storage.sql.questions import (
 )
 from ctxwire.storage.tiers.backend import TieredBackend
 
-# Some versions of one conversation.
-Step = tuple[Progress, range]
-
-_SPAN = 512
+# A span has one index in memory, so a new question reloads at most this many versions.
+_VERSIONS_PER_SPAN = 512
+# These keep each query and each transaction short, however large the scope is.
 _CONVERSATIONS_PER_QUERY = 1000
-_STEPS_PER_BATCH = 100
+_SPANS_PER_BATCH = 100
 _VERSIONS_PER_BATCH = 2048
+
+
+class Span(NamedTuple):
+    """Some consecutive versions of one conversation."""
+
+    conversation: Progress
+    versions: range
 
 
 @dataclass(frozen=True, slots=True)
 class Corpus:
+    """The stored vectors of one embedder, for the conversations in one scope."""
+
     catalogue: Catalogue
     scope: Scope
-    embedder: str
+    embedder_id: str
 
-    async def pages(self, *, behind: bool = False) -> AsyncIterator[list[Progress]]:
+    async def conversations(self, *, behind: bool = False) -> AsyncIterator[list[Progress]]:
+        """Yields the conversations a page at a time. `behind` leaves out those that are fully indexed."""
         query = partial(
-            progress_in, scope=self.scope, embedder=self.embedder, behind=behind, limit=_CONVERSATIONS_PER_QUERY
+            progress_in, scope=self.scope, embedder=self.embedder_id, behind=behind, limit=_CONVERSATIONS_PER_QUERY
         )
         last = None
-        while page := await self.catalogue.transact(partial(query, after=last)):
-            yield page
+        while True:
+            page = await self.catalogue.transact(partial(query, after=last))
+            if page:
+                yield page
             if len(page) < _CONVERSATIONS_PER_QUERY:
                 return
             last = page[-1]
 
-    async def load(self, steps: list[Step]) -> list[Question]:
-        return await self.catalogue.transact(lambda rows: questions_in(rows, self.embedder, steps))
+    async def load(self, spans: list[Span]) -> list[Question]:
+        """Returns the indexed questions in a batch of spans."""
+        return await self.catalogue.transact(lambda rows: questions_in(rows, self.embedder_id, spans))
 
-    async def catch_up(self, embedding: Embedding) -> int:
-        """Each batch is stored as it is done, so a call that is cancelled has not been in vain."""
+    async def catch_up(self, embedder: CheckedEmbedder) -> int:
+        """Embeds the questions that are new, and returns how many that was.
+
+        Each batch is stored as it is done, so a call that is cancelled has not been in vain.
+        """
         count = 0
-        async for page in self.pages(behind=True):
-            for steps in batches(step for each in page for step in spans(each, each.indexed, each.version)):
-                count += await self._index(steps, embedding)
+        async for page in self.conversations(behind=True):
+            for batch in batches(_new_spans(page)):
+                count += await self._index(batch, embedder)
         return count
 
-    async def _index(self, steps: list[Step], embedding: Embedding) -> int:
-        records = await self.catalogue.transact(lambda rows: records_in(rows, steps))
-        asked = [(name, each, text) for name in records for each in records[name] if (text := _question_in(each))]
-        vectors = await embedding.embed([text for _, _, text in asked])
-        found = [
-            Question(name, record.version, record.id, vector.astype(STORED).tobytes())
-            for (name, record, _), vector in zip(asked, vectors, strict=True)
+    async def _index(self, spans: list[Span], embedder: CheckedEmbedder) -> int:
+        records_by_conversation = await self.catalogue.transact(lambda rows: records_in(rows, spans))
+        sources: list[tuple[str, Record]] = []
+        texts: list[str] = []
+        for name, records in records_by_conversation.items():
+            for record in records:
+                text = _question_in(record)
+                if text:
+                    sources.append((name, record))
+                    texts.append(text)
+
+        vectors = await embedder.embed(texts)
+        questions = [
+            Question(name, record.version, record.id, to_stored(vector))
+            for (name, record), vector in zip(sources, vectors, strict=True)
         ]
-        await self.catalogue.transact(lambda rows: add_questions(rows, self.embedder, steps, found))
-        return len(found)
+        await self.catalogue.transact(lambda rows: add_questions(rows, self.embedder_id, spans, questions))
+        return len(questions)
 
 
-async def open_corpus(backend: Backend, scope: Scope, embedding: Embedding, *, flush: bool) -> Corpus:
+async def open_corpus(backend: Backend, scope: Scope, embedder: CheckedEmbedder, *, flush: bool) -> Corpus:
+    """Returns the scope's corpus for this embedder. `flush` first waits until the archive has the scope's writes.
+
+    Raises InvalidConfig if the store has no SQL database.
+    """
     catalogue = backend.archive if isinstance(backend, TieredBackend) else backend
     if not isinstance(catalogue, Catalogue):
         raise InvalidConfig("Embeddings are kept in SQL. Pass archive= to Store.from_url(), or use an SQLite store.")
     if flush and isinstance(backend, TieredBackend):
         await backend.archiver.flush_for_listing(scope)
-    probe = await embedding.probe()
-    return Corpus(catalogue, scope, await catalogue.transact(lambda rows: embedder_id(rows, probe, embedding.is_same)))
+    probe = await embedder.probe()
+    known_as = await catalogue.transact(lambda rows: embedder_id(rows, probe, embedder.is_same))
+    return Corpus(catalogue, scope, known_as)
 
 
-def spans(progress: Progress, after: int, last: int) -> Iterator[Step]:
-    for first in range(after + 1, last + 1, _SPAN):
-        yield progress, range(first, min(first + _SPAN, last + 1))
+def indexed_spans(conversations: Iterable[Progress]) -> Iterator[Span]:
+    """Yields the spans whose questions have stored vectors."""
+    for conversation in conversations:
+        yield from _split(conversation, range(1, conversation.indexed + 1))
 
 
-def batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
-    """Each is small enough for one transaction, and has a conversation at most once."""
-    batch: list[Step] = []
-    size = 0
-    for progress, versions in steps:
-        is_full = len(batch) == _STEPS_PER_BATCH or size + len(versions) > _VERSIONS_PER_BATCH
-        if batch and (is_full or batch[-1][0] is progress):
+def batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """Groups the spans. Each batch is small enough for one transaction, and has a conversation at most once."""
+    batch: list[Span] = []
+    version_count = 0
+    for span in spans:
+        is_full = len(batch) == _SPANS_PER_BATCH or version_count + len(span.versions) > _VERSIONS_PER_BATCH
+        if batch and (is_full or batch[-1].conversation is span.conversation):
             yield batch
-            batch, size = [], 0
-        batch.append((progress, versions))
-        size += len(versions)
+            batch = []
+            version_count = 0
+        batch.append(span)
+        version_count += len(span.versions)
     if batch:
         yield batch
 
 
+def _new_spans(conversations: Iterable[Progress]) -> Iterator[Span]:
+    for conversation in conversations:
+        yield from _split(conversation, range(conversation.indexed + 1, conversation.version + 1))
+
+
+def _split(conversation: Progress, versions: range) -> Iterator[Span]:
+    for start in range(0, len(versions), _VERSIONS_PER_SPAN):
+        yield Span(conversation, versions[start : start + _VERSIONS_PER_SPAN])
+
+
 def _question_in(record: Record) -> str:
+    """Returns the text of a user message. Any other entry has none."""
     entry = unpack(record.body)
     is_question = entry["kind"] == "message" and entry["message"]["role"] == "user"
     return text_of(entry["message"]).strip() if is_question else ""

@@ -14,17 +14,20 @@ from typing import NamedTuple
 import faiss
 import numpy as np
 
-from ctxwire.conversation.search.corpus import Corpus, Step, batches, spans
-from ctxwire.conversation.search.embedding import STORED, Vectors
+from ctxwire.conversation.search.corpus import Corpus, Span, batches, indexed_spans
+from ctxwire.conversation.search.embedding import STORED_DTYPE, Vector
 from ctxwire.storage.sql.questions import Question
 
-# Bytes beside the vectors.
-_PER_INDEX, _PER_QUESTION = 1500, 200
-# Nothing tells a process of an erasure, so this is what frees the vectors. Milliseconds.
-_IDLE = 600_000
+# These are the bytes that an index takes beside its vectors.
+_BYTES_PER_INDEX = 1500
+_BYTES_PER_QUESTION = 200
+# Nothing tells a process of an erasure, so going unused for this long is what frees the vectors.
+_IDLE_MILLISECONDS = 600_000
 
 
 class Candidate(NamedTuple):
+    """A question that is near the query. Its conversation may since have hidden it, or have no answer to it."""
+
     score: float
     address: str
     version: int
@@ -32,100 +35,134 @@ class Candidate(NamedTuple):
 
 
 class _Index(NamedTuple):
+    """The questions of one span."""
+
+    address: str
     versions: range
-    entries: list[tuple[int, str]]
+    # The version and the id of each question, in the order of the vectors.
+    questions: list[tuple[int, str]]
     vectors: faiss.IndexFlatIP
 
     @property
     def size(self) -> int:
-        return _PER_INDEX + len(self.entries) * (_PER_QUESTION + self.vectors.d * STORED.itemsize)
+        vector_bytes = self.vectors.d * STORED_DTYPE.itemsize
+        return _BYTES_PER_INDEX + len(self.questions) * (_BYTES_PER_QUESTION + vector_bytes)
 
 
-_Key = tuple[str, str, str, int]
+class _Key(NamedTuple):
+    embedder_id: str
+    conversation: str
+    incarnation: str
+    first_version: int
+
+
+class _Cached(NamedTuple):
+    loaded: _Index
+    used_at: int
 
 
 class Indexes:
+    """Searches a corpus, and keeps up to `capacity` bytes of the indexes used last. `now` gives milliseconds."""
+
     def __init__(self, capacity: int, now: Callable[[], int]) -> None:
         self.size = 0
         self._capacity = capacity
         self._now = now
-        # With the time of its last use, the oldest first.
-        self._held: OrderedDict[_Key, tuple[_Index, int]] = OrderedDict()
+        # The least recently used is first.
+        self._cached: OrderedDict[_Key, _Cached] = OrderedDict()
         # Event loops in several threads may share this.
         self._lock = threading.Lock()
 
-    async def nearest(self, corpus: Corpus, query: Vectors, count: int, least: float) -> list[Candidate]:
+    async def nearest(self, corpus: Corpus, query: Vector, count: int, min_score: float) -> list[Candidate]:
+        """Returns up to `count` questions whose cosine with the query is at least `min_score`, the nearest first."""
         best: list[Candidate] = []
-        self._trim()
-        async for page in corpus.pages():
-            held, missing = [], []
-            for step in (step for progress in page for step in spans(progress, 0, progress.indexed)):
-                if index := self._get(corpus, step):
-                    held.append((step[0].address, index))
+        self._evict()
+        async for page in corpus.conversations():
+            cached = []
+            missing = []
+            for span in indexed_spans(page):
+                index = self._get(corpus, span)
+                if index is None:
+                    missing.append(span)
                 else:
-                    missing.append(step)
-            best = await asyncio.to_thread(_improved, best, held, query, count, least)
-            for steps in batches(missing):
-                loaded = await self._load(corpus, steps, len(query))
-                best = await asyncio.to_thread(_improved, best, loaded, query, count, least)
+                    cached.append(index)
+            best = await asyncio.to_thread(_merge_nearest, best, cached, query, count, min_score)
+            for batch in batches(missing):
+                loaded = await self._load(corpus, batch, dimensions=len(query))
+                best = await asyncio.to_thread(_merge_nearest, best, loaded, query, count, min_score)
         return best
 
-    async def _load(self, corpus: Corpus, steps: list[Step], dimensions: int) -> list[tuple[str, _Index]]:
-        found: defaultdict[str, list[Question]] = defaultdict(list)
-        for question in await corpus.load(steps):
-            found[question.conversation].append(question)
-        loaded = []
-        for progress, versions in steps:
-            own = found[progress.name]
-            index = _Index(versions, [(each.version, each.id) for each in own], faiss.IndexFlatIP(dimensions))
-            index.vectors.add(np.frombuffer(b"".join(each.vector for each in own), STORED).reshape(-1, dimensions))
-            self._put(_key(corpus, (progress, versions)), index)
-            loaded.append((progress.address, index))
-        return loaded
+    async def _load(self, corpus: Corpus, spans: list[Span], dimensions: int) -> list[_Index]:
+        by_conversation: defaultdict[str, list[Question]] = defaultdict(list)
+        for question in await corpus.load(spans):
+            by_conversation[question.conversation].append(question)
+        indexes = []
+        for span in spans:
+            index = _build_index(span, by_conversation[span.conversation.name], dimensions)
+            self._put(corpus, span, index)
+            indexes.append(index)
+        return indexes
 
-    def _get(self, corpus: Corpus, step: Step) -> _Index | None:
+    def _get(self, corpus: Corpus, span: Span) -> _Index | None:
+        key = _key_of(corpus, span)
         with self._lock:
-            index, _ = self._held.get(key := _key(corpus, step), (None, 0))
-            if index is None or index.versions != step[1]:
+            cached = self._cached.get(key)
+            # A conversation's last span grows, and its index is then out of date.
+            if cached is None or cached.loaded.versions != span.versions:
                 return None
-            self._held[key] = index, self._now()
-            self._held.move_to_end(key)
-            return index
+            self._cached[key] = _Cached(cached.loaded, self._now())
+            self._cached.move_to_end(key)
+            return cached.loaded
 
-    def _put(self, key: _Key, index: _Index) -> None:
+    def _put(self, corpus: Corpus, span: Span, index: _Index) -> None:
+        key = _key_of(corpus, span)
         with self._lock:
-            if replaced := self._held.pop(key, None):
-                self.size -= replaced[0].size
-            self._held[key] = index, self._now()
+            replaced = self._cached.pop(key, None)
+            if replaced:
+                self.size -= replaced.loaded.size
+            self._cached[key] = _Cached(index, self._now())
             self.size += index.size
-        self._trim()
+        self._evict()
 
-    def _trim(self) -> None:
+    def _evict(self) -> None:
+        """Drops the indexes that are idle, and the least recently used of those that do not fit."""
         with self._lock:
-            while self._held:
-                key, (index, used_at) = next(iter(self._held.items()))
-                if self.size <= self._capacity and self._now() - used_at < _IDLE:
+            while self._cached:
+                key, oldest = next(iter(self._cached.items()))
+                if self.size <= self._capacity and self._now() - oldest.used_at < _IDLE_MILLISECONDS:
                     return
-                del self._held[key]
-                self.size -= index.size
+                del self._cached[key]
+                self.size -= oldest.loaded.size
 
 
-def _key(corpus: Corpus, step: Step) -> _Key:
-    progress, versions = step
-    return corpus.embedder, progress.name, progress.incarnation, versions.start
+def _key_of(corpus: Corpus, span: Span) -> _Key:
+    return _Key(corpus.embedder_id, span.conversation.name, span.conversation.incarnation, span.versions.start)
 
 
-def _improved(
-    best: list[Candidate], indexes: Iterable[tuple[str, _Index]], query: Vectors, count: int, least: float
+def _build_index(span: Span, questions: list[Question], dimensions: int) -> _Index:
+    stored = b"".join(question.vector for question in questions)
+    vectors = faiss.IndexFlatIP(dimensions)
+    vectors.add(np.frombuffer(stored, STORED_DTYPE).reshape(-1, dimensions))
+    versions_and_ids = [(question.version, question.id) for question in questions]
+    return _Index(span.conversation.address, span.versions, versions_and_ids, vectors)
+
+
+def _merge_nearest(
+    best: list[Candidate], indexes: Iterable[_Index], query: Vector, count: int, min_score: float
 ) -> list[Candidate]:
-    # A set, since a conversation that changes during a search is met twice.
-    found, queries = set(best), query.reshape(1, -1)
-    floor = best[-1].score if len(best) == count else least
-    for address, index in indexes:
-        if index.entries:
-            [scores], [places] = index.vectors.search(queries, min(count, len(index.entries)))
-            for score, place in zip(scores.tolist(), places.tolist(), strict=True):
-                if score < floor:
-                    break
-                found.add(Candidate(score, address, *index.entries[place]))
-    return heapq.nlargest(count, found)
+    """Returns the `count` nearest of the best so far and of the questions in these indexes."""
+    # This is a set, since a conversation that changes during a search is met twice.
+    candidates = set(best)
+    score_to_reach = best[-1].score if len(best) == count else min_score
+    # FAISS takes a matrix of queries, and answers with a row for each.
+    queries = query.reshape(1, -1)
+    for index in indexes:
+        if not index.questions:
+            continue
+        scores, places = index.vectors.search(queries, min(count, len(index.questions)))
+        for score, place in zip(scores[0].tolist(), places[0].tolist(), strict=True):
+            if score < score_to_reach:
+                break
+            version, entry_id = index.questions[place]
+            candidates.add(Candidate(score, index.address, version, entry_id))
+    return heapq.nlargest(count, candidates)
