@@ -131,8 +131,7 @@ class OpenAIModel:
         answer = await self._chat(instructions, {"previous": previous, "new": text}, 2 * budget)
         # Small models add fences and remarks around the object.
         start = max(answer.find("{"), 0)
-        summary: dict[str, Any]
-        summary, _ = json.JSONDecoder().raw_decode(answer, start)
+        summary: dict[str, Any] = json.JSONDecoder().raw_decode(answer, start)[0]
         return summary
 
     async def embed(self, texts: Sequence[str], /) -> list[list[float]]:

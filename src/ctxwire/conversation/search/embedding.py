@@ -35,7 +35,7 @@ class CheckedEmbedder:
         A name would not do: it could be wrong, or stay while the model behind it changes.
         """
         if self._probe is None:
-            [self._probe] = await self.embed([_PROBE])
+            [self._probe] = await self._embed_batch([_PROBE])
         return to_stored(self._probe)
 
     def is_same(self, probe: bytes) -> bool:
