@@ -13,7 +13,7 @@ from ctxwire.assembly.policies.simple import KeepRatio, WeightedScore, Window
 from ctxwire.assembly.prompt import Budget, Decision, Prompt, Snapshot
 from ctxwire.assembly.timeline.extractor import RuleExtractor
 from ctxwire.compression.compress import Compressed, compress
-from ctxwire.conversation.blocking import blocking
+from ctxwire.conversation.blocking import BlockingConversation, BlockingItems, BlockingQueue, BlockingStore, blocking
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.messages.items import Item, Items
 from ctxwire.conversation.messages.reply import Reply
@@ -66,6 +66,10 @@ __all__ = [
     "Appended",
     "AsyncPropagatingTransport",
     "BacklogFull",
+    "BlockingConversation",
+    "BlockingItems",
+    "BlockingQueue",
+    "BlockingStore",
     "Budget",
     "BudgetTooSmall",
     "Compressed",

@@ -1,8 +1,9 @@
 """A chat message history for LangChain."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ctxwire.conversation.blocking import unwrapped, wait_for
+from ctxwire.conversation.blocking import BlockingConversation, blocking
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.messages.items import Item
 from ctxwire.errors import InvalidConfig, InvalidInput
@@ -26,17 +27,23 @@ _FRAMEWORK = "langchain"
 
 
 class ChatMessageHistory(BaseChatMessageHistory):
-    """Messages come back with all their fields. Other services see them in OpenAI's format."""
+    """Keeps a chain's history in a conversation, which may be a blocking one.
 
-    def __init__(self, conversation: Conversation) -> None:
-        self._items = unwrapped(conversation).items(_FRAMEWORK)
+    Messages come back with all their fields. Other services see them in OpenAI's chat format.
+    """
+
+    def __init__(self, conversation: Conversation | BlockingConversation) -> None:
+        self._blocking_items = blocking(conversation).items(_FRAMEWORK)
+        self._items = self._blocking_items.wrapped
 
     async def aget_messages(self) -> list[BaseMessage]:
-        _, found = await self._items.read()
-        return [_to_message(pair) for pair in found]
+        """Returns the whole history, oldest first, with what other services wrote."""
+        _, items = await self._items.read()
+        return [_to_langchain(item) for item in items]
 
     async def aadd_messages(self, messages: Sequence[BaseMessage]) -> None:
-        await self._items.append(*map(_to_pair, convert_to_messages(messages)))
+        """Adds the messages, all or none. Raises InvalidInput if one has a part with no JSON form."""
+        await self._items.append(*_to_items(messages))
 
     async def aclear(self) -> None:
         """Hides everything with a rewind. `Conversation.erase()` is what deletes."""
@@ -44,42 +51,62 @@ class ChatMessageHistory(BaseChatMessageHistory):
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
-        return wait_for(self.aget_messages())
+        """The whole history, oldest first. Each use reads the store, and blocks until that answers."""
+        _, items = self._blocking_items.read()
+        return [_to_langchain(item) for item in items]
 
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
-        wait_for(self.aadd_messages(messages))
+        """Does what `aadd_messages` does, and blocks until it is done."""
+        self._blocking_items.append(*_to_items(messages))
 
     def clear(self) -> None:
-        wait_for(self.aclear())
+        """Does what `aclear` does, and blocks until it is done."""
+        self._blocking_items.clear()
 
 
-def _to_pair(given: BaseMessage) -> Item:
+def _to_items(messages: Sequence[BaseMessage]) -> list[Item]:
+    return [_to_item(message) for message in convert_to_messages(messages)]
+
+
+def _to_item(given: BaseMessage) -> Item:
+    """Pairs a LangChain message with its chat form, if it has one."""
     try:
-        item = given.model_dump(mode="json")
+        native = given.model_dump(mode="json")
     except ValueError as error:
         raise InvalidInput(f"This {type(given).__name__} has a part that cannot be written as JSON: {error}") from None
     try:
         [converted] = convert_to_openai_messages([given])
         message = check_message(converted)
     except (ValueError, KeyError, TypeError):
-        # Such as a role of the user's own, a part with no type, or several results in one message.
-        return Item(None, item)
-    if message.get("content") == item["content"]:
-        del item["content"]
-    return Item(message, item)
+        # It may have a role of the user's own, a part with no type, or several results in one message.
+        return Item(None, native)
+    if message.get("content") == native["content"]:
+        # Content that the chat message holds is not stored twice.
+        del native["content"]
+    return Item(message, native)
 
 
-def _to_message(pair: Item) -> BaseMessage:
-    message, item = pair.message or {}, pair.native
-    if item is not None and "type" in item:
-        return messages_from_dict([{"type": item["type"], "data": {"content": message.get("content"), **item}}])[0]
-    # LangChain's own conversion fails on arguments that are not JSON, as those of a stream that broke off.
-    if calls := message.pop("tool_calls", None):
-        return AIMessage(message.get("content") or "", additional_kwargs={"tool_calls": calls})
+def _to_langchain(item: Item) -> BaseMessage:
+    message = item.message or {}
+    if item.native is None or "type" not in item.native:
+        return _chat_to_langchain(message)
+    fields = {"content": message.get("content"), **item.native}
+    [restored] = messages_from_dict([{"type": item.native["type"], "data": fields}])
+    return restored
+
+
+def _chat_to_langchain(message: dict[str, Any]) -> BaseMessage:
+    """Converts a chat message that another service wrote."""
     message["content"] = message.get("content") or ""
+    calls = message.pop("tool_calls", None)
+    if calls:
+        # LangChain's own conversion fails on arguments that are not JSON, as those of a stream that broke off.
+        return AIMessage(message["content"], additional_kwargs={"tool_calls": calls})
     try:
         return convert_to_messages([message])[0]
     except (ValueError, TypeError):
         # Another service's own field, such as a status, may mean something else here.
         plain = {name: message[name] for name in ("role", "content", "tool_call_id") if name in message}
-        return convert_to_messages([plain | ({"name": ""} if message["role"] == "function" else {})])[0]
+        if message["role"] == "function":
+            plain["name"] = ""
+        return convert_to_messages([plain])[0]

@@ -1,13 +1,12 @@
 """A session for the OpenAI Agents SDK."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from ctxwire.conversation.blocking import unwrapped
+from ctxwire.conversation.blocking import BlockingConversation
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.messages.items import Item
 from ctxwire.errors import VersionConflict
-from ctxwire.model.messages import ChatMessage, as_dict, text_of
+from ctxwire.model.messages import as_dict, text_of
 from ctxwire.model.tools import calls_in
 
 if TYPE_CHECKING:
@@ -15,98 +14,149 @@ if TYPE_CHECKING:
 
 __all__ = ["AgentsSession"]
 
-_FRAMEWORK = "openai_agents"
+# One of the SDK's own items, in the format of the Responses API.
 Native = dict[str, Any]
 
+_FRAMEWORK = "openai_agents"
+# These roles mean the same in both formats.
 _SPEAKERS = ("user", "assistant", "system", "developer")
+# This stands in a stored item for a text that its chat message holds, so that the text is not stored twice.
+_SAME_AS_MESSAGE = True
 
 
 class AgentsSession:
-    """Every item comes back as it was given. Other services see its messages and function calls as chat messages."""
+    """Keeps an agent's history in a conversation. Pass it as `session` to `Runner.run`.
 
-    def __init__(self, conversation: Conversation, *, session_settings: "SessionSettings | None" = None) -> None:
+    Every item comes back as it was given. Other services see its messages and function calls as chat messages.
+    The `limit` of `session_settings` is the default of `get_items`.
+    """
+
+    def __init__(
+        self, conversation: Conversation | BlockingConversation, *, session_settings: "SessionSettings | None" = None
+    ) -> None:
         self.session_id = conversation.id
         self.session_settings = session_settings
-        self._items = unwrapped(conversation).items(_FRAMEWORK)
+        if isinstance(conversation, BlockingConversation):
+            conversation = conversation.wrapped
+        self._items = conversation.items(_FRAMEWORK)
 
     async def get_items(self, limit: int | None = None) -> "list[TResponseInputItem]":
+        """Returns the newest `limit` items, or all of them, oldest first. What other services wrote is among them."""
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         if limit is not None and limit <= 0:
             return []
-        _, found = await self._items.read(last=limit)
-        items = [item for pair in found for item in _to_items(pair)]
-        return cast("list[TResponseInputItem]", items[-(limit or 0) :])
+        _, items = await self._items.read(last=limit)
+        natives = [native for item in items for native in _to_natives(item)]
+        if limit is not None:
+            # Another service's message may have become several items.
+            natives = natives[-limit:]
+        return cast("list[TResponseInputItem]", natives)
 
     async def add_items(self, items: "list[TResponseInputItem]") -> None:
-        await self._items.append(*[_to_pair(as_dict("An item", item)) for item in items])
+        """Adds the items, all or none. Raises InvalidInput if one has no JSON form."""
+        natives = [as_dict("An item", item) for item in items]
+        await self._items.append(*map(_to_item, natives))
 
     async def pop_item(self) -> "TResponseInputItem | None":
-        """Hides the newest item with a rewind."""
+        """Hides the newest item with a rewind, and returns it. Returns None if there is none."""
         while True:
-            latest, found = await self._items.read(last=1)
-            if not found:
+            version, items = await self._items.read(last=1)
+            if not items:
                 return None
-            [pair] = found
-            # Another service's message may be several items.
-            *kept, popped = _to_items(pair)
-            with suppress(VersionConflict):
-                pairs = list(map(_to_pair, kept))
-                await self._items.append(*pairs, rewind_to=pair.version - 1, expect_version=latest)
-                return cast("TResponseInputItem", popped)
+            [newest] = items
+            # Another service's message may be several items. All but the last are written again.
+            *kept, popped = _to_natives(newest)
+            try:
+                await self._items.append(*map(_to_item, kept), rewind_to=newest.version - 1, expect_version=version)
+            except VersionConflict:
+                continue
+            return cast("TResponseInputItem", popped)
 
     async def clear_session(self) -> None:
         """Hides everything with a rewind. `Conversation.erase()` is what deletes."""
         await self._items.clear()
 
 
-def _to_pair(item: Native) -> Item:
-    kind, call_id = item.get("type", "message"), item.get("call_id")
-    if kind == "message" and item.get("role") in _SPEAKERS:
-        message, field = {"role": item["role"], "content": _text(item.get("content"))}, "content"
-    elif kind == "function_call_output" and isinstance(call_id, str):
-        message, field = {"role": "tool", "tool_call_id": call_id, "content": _text(item.get("output"))}, "output"
-    elif kind == "function_call" and isinstance(call_id, str):
-        function = {name: item.get(name) for name in ("name", "arguments")}
+def _to_item(native: Native) -> Item:
+    """Pairs one of the SDK's items with its chat form, if it has one."""
+    kind = native.get("type", "message")
+    call_id = native.get("call_id")
+    if kind == "message" and native.get("role") in _SPEAKERS:
+        return _item_with_text({"role": native["role"]}, native)
+    if kind == "function_call_output" and isinstance(call_id, str):
+        return _item_with_text({"role": "tool", "tool_call_id": call_id}, native)
+    if kind == "function_call" and isinstance(call_id, str):
+        function = {"name": native.get("name"), "arguments": native.get("arguments")}
         call = {"id": call_id, "type": "function", "function": function}
-        return Item({"role": "assistant", "content": None, "tool_calls": [call]}, item)
-    else:
-        return Item(None, item)
-    # A text that the message holds is not stored again.
-    return Item(message, item | {field: True} if item.get(field) == message["content"] else item)
+        return Item({"role": "assistant", "content": None, "tool_calls": [call]}, native)
+    return Item(None, native)
 
 
-def _text(content: Any) -> str:
+def _item_with_text(message: dict[str, Any], native: Native) -> Item:
+    """Completes the chat message with the text of the SDK's item, and pairs the two."""
+    field = _text_field(message)
+    text = _plain_text(native.get(field))
+    if native.get(field) == text:
+        native = native | {field: _SAME_AS_MESSAGE}
+    return Item(message | {"content": text}, native)
+
+
+def _text_field(message: dict[str, Any]) -> str:
+    """Names the field in which the SDK's item has this message's text."""
+    return "output" if message["role"] == "tool" else "content"
+
+
+def _plain_text(content: object) -> str:
+    """Joins the parts of a content. A part with no text is named by its type, as in "[input_image]"."""
+    if isinstance(content, str):
+        return content
     if not isinstance(content, list):
-        return content if isinstance(content, str) else ""
-    parts = (part for part in content if isinstance(part, dict))
-    return "\n".join(str(part.get("text", part.get("refusal", f"[{part.get('type')}]"))) for part in parts)
+        return ""
+    lines = []
+    for part in content:
+        if isinstance(part, dict):
+            stand_in = part.get("refusal", f"[{part.get('type')}]")
+            lines.append(str(part.get("text", stand_in)))
+    return "\n".join(lines)
 
 
-def _to_items(pair: Item) -> list[Native]:
-    message, item, _ = pair
-    if message is None or item is None:
-        return [item or {}] if message is None else _of_chat(message)
-    field = "output" if message["role"] == "tool" else "content"
-    return [item | {field: message["content"]} if item.get(field) is True else item]
+def _to_natives(item: Item) -> list[Native]:
+    if item.message is None:
+        return [item.native or {}]
+    if item.native is None:
+        return _chat_to_natives(item.message)
+    field = _text_field(item.message)
+    if item.native.get(field) is _SAME_AS_MESSAGE:
+        return [item.native | {field: item.message["content"]}]
+    return [item.native]
 
 
-def _of_chat(message: ChatMessage) -> list[Native]:
-    role, content = message["role"], message.get("content")
+def _chat_to_natives(message: dict[str, Any]) -> list[Native]:
+    """Converts a chat message that another service wrote. Each of its calls is an item of its own."""
+    role = message["role"]
     if role == "tool":
         return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": text_of(message)}]
-    calls = [
+
+    content = message.get("content")
+    if role == "user" and isinstance(content, list):
+        content = [_chat_part_to_native(part) for part in content]
+    else:
+        content = text_of(message)
+    calls: list[Native] = [
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
-        for call in calls_in(message, 0, "")
+        for call in calls_in(message, version=0, entry_id="")
     ]
-    parts = list(map(_of_part, content)) if role == "user" and isinstance(content, list) else text_of(message)
-    said = {"role": role if role in _SPEAKERS else "user", "content": parts}
-    return [said, *calls] if parts or not calls else list(calls)
+    if calls and not content:
+        return calls
+    return [{"role": role if role in _SPEAKERS else "user", "content": content}, *calls]
 
 
-def _of_part(part: Native) -> Native:
-    if part["type"] == "image_url" and isinstance(image := part.get("image_url"), dict):
+def _chat_part_to_native(part: dict[str, Any]) -> Native:
+    kind = part["type"]
+    if kind == "image_url" and isinstance(part.get("image_url"), dict):
+        image = part["image_url"]
         return {"type": "input_image", "image_url": image.get("url"), "detail": image.get("detail", "auto")}
-    if part["type"] == "file" and isinstance(part.get("file"), dict):
+    if kind == "file" and isinstance(part.get("file"), dict):
         return {"type": "input_file", **part["file"]}
-    return {"type": "input_text", "text": part.get("text", f"[{part['type']}]")}
+    return {"type": "input_text", "text": part.get("text", f"[{kind}]")}
