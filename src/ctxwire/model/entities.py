@@ -11,7 +11,11 @@ from ctxwire.model.values import check_name
 
 @dataclass(frozen=True, slots=True)
 class Entity:
-    """Such as Entity("contract", "C-2041"). A short-lived one lapses at the next suspension."""
+    """An entity is a thing that a conversation is about, such as `Entity("contract", "C-2041")`.
+
+    It ends at `expires_at` or, if it is `short_lived`, at the conversation's next suspension.
+    Raises InvalidInput unless `type` and `value` have 1 to 256 characters, and `expires_at` has a time zone.
+    """
 
     type: str
     value: str
@@ -22,14 +26,20 @@ class Entity:
     def __post_init__(self) -> None:
         check_name("An entity's type", self.type)
         check_name("An entity's value", self.value)
-        at: object = self.expires_at
-        if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
+        if self.expires_at is None:
+            return
+        if not isinstance(self.expires_at, datetime) or self.expires_at.utcoffset() is None:
             raise InvalidInput("expires_at must be a datetime with a time zone, such as datetime.now(UTC).")
 
 
 class Extractor(Protocol):
-    """Reads each message whose metadata does not say these itself. It may be called from any thread."""
+    """An extractor finds the entities and the intent of each message whose metadata does not give them.
 
-    def entities(self, text: str, /) -> Iterable[Entity]: ...
+    It may be called from any thread.
+    """
 
-    def intent(self, text: str, /) -> str | None: ...
+    def entities(self, text: str, /) -> Iterable[Entity]:
+        """Returns the entities that a message's text names."""
+
+    def intent(self, text: str, /) -> str | None:
+        """Returns a label for what the writer wants, such as "refund", or None if the text does not show it."""

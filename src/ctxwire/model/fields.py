@@ -1,7 +1,14 @@
-"""The names of a conversation's fields. Those that end with a colon are sections."""
+"""The names of a conversation's fields."""
 
-STATE, PREFERENCE, DOCUMENT, ENTITY, MARK = "state:", "preference:", "document:", "entity:", "mark:"
-SETTINGS, PROFILE = "settings", "profile"
+SETTINGS = "settings"
+PROFILE = "profile"
 
-# The fields of the state that prompts show, in their order there. All others are the application's own.
+# Each of these begins the names of a section's fields, as in "state:goal".
+STATE = "state:"
+PREFERENCE = "preference:"
+DOCUMENT = "document:"
+ENTITY = "entity:"
+MARK = "mark:"
+
+# Prompts show these fields of the state, in this order. All others are the application's own.
 SHOWN_STATE = [STATE + name for name in ("goal", "confirmed", "open", "todos", "references")]

@@ -10,7 +10,7 @@ from ctxwire.model.identity import Identity
 from ctxwire.model.values import check_count, check_name, check_number, check_text
 
 Status = Literal["active", "suspended", "closed"]
-# Days in the archive after the last write.
+# A conversation is kept for so many days after its last write.
 Retention = int | Literal["forever"]
 DocumentKind = Literal["knowledge", "user", "live"]
 DOCUMENT_KINDS = ("knowledge", "user", "live")
@@ -18,7 +18,11 @@ DOCUMENT_KINDS = ("knowledge", "user", "live")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
-    """The prompt and the model settings that a conversation keeps for life."""
+    """These are the prompt and the model settings that `Conversation.pin()` fixes for a conversation's life.
+
+    `prompt_id` and `prompt_version` name a system prompt of your own. `model`, `temperature`, `max_tokens` and `top_p`
+    are as in a request to the model. Raises InvalidInput for a value of the wrong type, or one below zero.
+    """
 
     prompt_id: str | None = None
     prompt_version: str | int | None = None
@@ -37,20 +41,23 @@ class Settings:
             "top_p": check_number,
         }
         for name, check in checks.items():
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 check(name, value)
 
 
 def to_settings(stored: Mapping[str, Any]) -> Settings:
-    """Without those that a later release has added, whose services may share the store during an upgrade."""
-    return Settings(**{one.name: stored.get(one.name) for one in fields(Settings)})
+    """Reads stored settings. It skips any that a later release added, which may share the store during an upgrade."""
+    known = {setting.name: stored.get(setting.name) for setting in fields(Settings)}
+    return Settings(**known)
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """Text that a prompt may draw on. `metadata` is never sent to the model.
+    """A document is a `text` that prompts may draw on. A later one with the same `id` replaces it.
 
-    Where room is short, "knowledge" comes before what is known of the "user", and that before "live" data.
+    `metadata` is never sent to the model. Where room is short, the `kind` "knowledge" comes before what is known of
+    the "user", and that before "live" data. Raises InvalidInput for a field of the wrong form.
     """
 
     id: str
@@ -78,9 +85,11 @@ def documents_by_id(documents: Iterable[Document]) -> dict[str, Document]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Overview:
-    """A conversation in brief. `retention` is its own, if it has one.
+    """An overview describes a conversation in brief, as a listing shows it.
 
-    `turn_count` counts user messages and `tokens_used` the tokens of all messages, rewound ones included.
+    `version` is that of its newest entry, and `status` is "active", "suspended" or "closed". `retention` is what
+    `set_retention()` gave it, or None. `turn_count` counts user messages and `tokens_used` the tokens of all messages,
+    rewound ones included.
     """
 
     conversation_id: str
@@ -96,7 +105,10 @@ class Overview:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """One page. `cursor` asks for the next, and is None on the last."""
+    """A listing is one page of conversations, with the last changed first in `items`.
+
+    Pass `cursor` to `Store.conversations()` for the next page. It is None on the last.
+    """
 
     items: list[Overview]
     cursor: str | None
@@ -104,7 +116,12 @@ class Listing:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Header(Overview):
-    """A conversation at one version, without its log."""
+    """A header is all that a conversation holds at one version, except for its messages.
+
+    It has the fields of an `Overview`. `expires_at` is when the conversation leaves Redis or SQLite, unless it is used
+    again. `settings` is None until `pin()`, and `profile` until `load_profile()`. `state`, `preferences` and
+    `document_ids` are what `set_state()`, `set_preference()` and `add_documents()` have stored.
+    """
 
     expires_at: datetime
     settings: Settings | None

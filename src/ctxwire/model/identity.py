@@ -13,7 +13,12 @@ ID_PATTERN = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """A conversation's owner. `actor_id` names someone else who acts for them, such as a human agent."""
+    """An identity says who is calling, and so whose conversations a request may open.
+
+    `tenant_id`, `user_id`, `app_id` and `scenario_id` together keep conversations apart. `session_id` is only passed
+    on. `actor_id` names someone who acts for the user, such as a human agent.
+    Raises InvalidInput unless each id that is given has 1 to 256 characters.
+    """
 
     user_id: str
     tenant_id: str = DEFAULT_TENANT
@@ -26,12 +31,13 @@ class Identity:
         check_name("user_id", self.user_id)
         check_name("tenant_id", self.tenant_id)
         for field in ("app_id", "scenario_id", "session_id", "actor_id"):
-            if (value := getattr(self, field)) is not None:
+            value = getattr(self, field)
+            if value is not None:
                 check_name(field, value)
 
 
 class Address(NamedTuple):
-    """All that tells one conversation from another."""
+    """An address has all that tells one conversation from another."""
 
     tenant_id: str
     user_id: str

@@ -1,11 +1,15 @@
-"""How much may be stored. Sizes of values are bytes of JSON; a conversation's is bytes as stored, so compressed."""
+"""The limits on what may be stored. Sizes are bytes of JSON, except where a comment says otherwise."""
 
 from ctxwire.errors import LimitExceeded
 
+# A message has room for images in base64.
 MESSAGE_BYTES = 16 * 2**20
+# A tool result or a document is stored apart from the log and compressed for prompts, so it may be larger.
 ARTIFACT_BYTES = 32 * 2**20
+# A write is one script call, during which Redis serves nobody else. It holds one artifact and one message in full.
 WRITE_BYTES = 48 * 2**20
 WRITE_ENTRIES = 10_000
+# A conversation must fit one Redis server, and the memory of a process that reads it. These bytes are compressed.
 CONVERSATION_BYTES = 2**30
 CONVERSATION_ENTRIES = 200_000
 

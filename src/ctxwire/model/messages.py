@@ -21,7 +21,12 @@ RESULT_ROLES = ("tool", "function")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Message:
-    """A stored message. `tokens` is its cost in a prompt, in o200k tokens."""
+    """A message is one stored entry of the chat. `to_openai()` gives it back as it was appended.
+
+    `version` is its place in the log, `at` its time, and `tokens` its cost in a prompt, in o200k tokens.
+    `actor_id`, `service` and `request_id` say who wrote it. Only a tool result has `call_ref`, `duration`,
+    `content_type`, `artifact_id`, `status` and `transient`.
+    """
 
     id: str
     version: int
@@ -30,11 +35,12 @@ class Message:
     # Every reader in the process shares this object, so nobody may change these two. The properties give copies.
     shared_body: ChatMessage
     shared_metadata: dict[str, Any]
+    # The body holds no list or dict, so a shallow copy of it is a whole one.
     _is_flat: bool
     actor_id: str | None = None
     service: str | None = None
     request_id: str | None = None
-    # Of tool results only.
+    # Only a tool result has these.
     call_ref: str | None = None
     duration: float | None = None
     content_type: str | None = None
@@ -44,25 +50,28 @@ class Message:
 
     @property
     def role(self) -> str:
+        """The role is "system", "developer", "user", "assistant", "tool" or "function"."""
         return str(self.shared_body["role"])
 
     @property
     def content(self) -> Any:
+        """The content is a text, a copy of its list of parts, or None."""
         return copy_json(self.shared_body.get("content"))
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """This is a copy of the metadata that was stored with the message. The model never sees it."""
         metadata: dict[str, Any] = copy_json(self.shared_metadata)
         return metadata
 
     def to_openai(self) -> ChatMessage:
-        """A copy of the dict that was stored."""
+        """Returns a copy of the dict that was stored, in OpenAI's chat format."""
         body: ChatMessage = self.shared_body.copy() if self._is_flat else copy_json(self.shared_body)
         return body
 
 
 def as_dict(what: str, value: object) -> dict[str, Any]:
-    """A mapping, or one of an SDK's models with just the fields that the provider sent."""
+    """Copies a mapping or an SDK's object to a dict. Of an object, it takes only the fields that the provider sent."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     if not isinstance(value, Mapping):
@@ -73,25 +82,44 @@ def as_dict(what: str, value: object) -> dict[str, Any]:
 def check_message(given: object) -> ChatMessage:
     """Checks the fields that ctxwire reads. All others are kept as they came."""
     message = as_dict("A message", given)
-    role, content, calls = message.get("role"), message.get("content"), message.get("tool_calls")
+    role = message.get("role")
+    calls = message.get("tool_calls")
     if isinstance(calls, list):
-        calls = message["tool_calls"] = [as_dict("Each of tool_calls", call) for call in calls]
+        calls = [as_dict("Each of tool_calls", call) for call in calls]
+        message["tool_calls"] = calls
     if role not in ROLES:
         raise InvalidInput(f"A message's role must be one of {', '.join(ROLES)}, not {role!r:.40}.")
-    if content is None and role not in ("assistant", "function"):
-        raise InvalidInput(f"A {role} message needs content.")
-    if not (content is None or isinstance(content, str) or _is_list_with(content, "type")):
-        raise InvalidInput("A message's content must be a string, or a list of parts that each have a type.")
-    if isinstance(content, list) and not _is_list_with([p for p in content if p["type"] == "text"], "text"):
-        raise InvalidInput("A text part's text must be a string.")
-    if calls is not None and not (role == "assistant" and _is_list_with(calls, "id")):
+
+    content = message.get("content")
+    if content is None:
+        if role not in ("assistant", "function"):
+            raise InvalidInput(f"A {role} message needs content.")
+    elif not isinstance(content, str):
+        _check_parts(content)
+
+    if calls is not None and not (role == "assistant" and _is_list_of_dicts_with(calls, "id")):
         raise InvalidInput("tool_calls belongs on an assistant message, as a list of calls that each have an id.")
     if role == "tool" and not isinstance(message.get("tool_call_id"), str):
         raise InvalidInput("A tool message needs a tool_call_id.")
     return message
 
 
+def _check_parts(parts: Any) -> None:
+    if not _is_list_of_dicts_with(parts, "type"):
+        raise InvalidInput("A message's content must be a string, or a list of parts that each have a type.")
+    for part in parts:
+        if part["type"] == "text" and not isinstance(part.get("text"), str):
+            raise InvalidInput("A text part's text must be a string.")
+
+
+def _is_list_of_dicts_with(value: object, text_field: str) -> bool:
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(item, dict) and isinstance(item.get(text_field), str) for item in value)
+
+
 def text_of(message: Mapping[str, Any]) -> str:
+    """Returns a message's text. Of a list of parts, it joins those that are text."""
     content = message.get("content")
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part["type"] == "text")
@@ -99,10 +127,8 @@ def text_of(message: Mapping[str, Any]) -> str:
 
 
 def newest_question(messages: Sequence[Message]) -> str:
-    return next((text_of(message.to_openai()) for message in reversed(messages) if message.role == "user"), "")
-
-
-def _is_list_with(value: object, string_field: str) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(item, dict) and isinstance(item.get(string_field), str) for item in value
-    )
+    """Returns the text of the newest user message, or an empty text if there is none."""
+    for message in reversed(messages):
+        if message.role == "user":
+            return text_of(message.to_openai())
+    return ""

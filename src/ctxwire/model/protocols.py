@@ -5,17 +5,24 @@ from typing import Protocol
 
 
 class FieldRanker(Protocol):
+    """A field ranker tells compression which fields of a tool's records to keep longest."""
+
     async def rank_fields(self, fields: Mapping[str, str], /, *, tool: str) -> Sequence[str]:
-        """The names of a tool's fields, the most important first. Each is given with an example of its values."""
+        """Returns the names of the tool's fields, the most important first. `fields` has an example of each."""
 
 
 class Summariser(Protocol):
-    """For structured summaries of a conversation, it may also have `summarise_conversation`, as OpenAIModel has."""
+    """A summariser shortens long texts, and the middle of a conversation.
+
+    For structured summaries of a conversation, it may also have `summarise_conversation`, as OpenAIModel has.
+    """
 
     async def summarise(self, text: str, /, *, budget: int, focus: str) -> str:
-        """The text in about `budget` tokens. `focus` is what its reader wants to know, and may be empty."""
+        """Returns the text in about `budget` tokens. `focus` is what its reader wants to know, and may be empty."""
 
 
 class Embedder(Protocol):
+    """An embedder lets recall, compression and search match texts by their meaning."""
+
     async def embed(self, texts: Sequence[str], /) -> Sequence[Sequence[float]]:
-        """One vector for each text, in order. Vectors are compared by their cosine."""
+        """Returns one vector for each text, in order. Vectors are compared by their cosine."""

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
-    """Of the messages from version `first` to `last`. Only a model's summary has the last four parts."""
+    """A summary's `text` stands for the messages from version `first` to `last`. `version` is its own entry's.
+
+    Only a model's structured summary has the user's `goal`, the points that are `confirmed` and `open`, and the
+    `objects` that were discussed.
+    """
 
     version: int
     first: int

@@ -1,23 +1,24 @@
 """Tool calls, and which result answers which."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, fields, replace
 
 from ctxwire.errors import InvalidInput
 from ctxwire.model.messages import ChatMessage, Message, text_of
 from ctxwire.model.values import from_json
 
+# A ref is the version of the message that made the call, that entry's id, and the call's place in it.
 _REF = re.compile(r"([1-9][0-9]{0,14})\.[\w-]+\.[0-9]+")
 _MESSAGE_FIELDS = [field.name for field in fields(Message)]
 
-# The tool with which a model reads an original.
+# A model reads an original with the tool of this name.
 READ_ARTIFACT = "read_artifact"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolResult(Message):
-    """A tool message, with the `name`, id and `sequence` of the call that it answers."""
+    """A result is a tool's `Message`, with the `name`, `call_id` and `sequence` of the call that it answers."""
 
     name: str | None
     call_id: str
@@ -25,16 +26,16 @@ class ToolResult(Message):
 
     @property
     def payload(self) -> str:
-        """The text. Of binary content it is a description, and of a transient result what was kept."""
+        """This is the result's text. Of binary content it is a description, and of a transient result what was kept."""
         return text_of(self.shared_body)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolCall:
-    """One call in an assistant message.
+    """A tool call is a model's request to run the tool `name` with `arguments`, which are usually JSON text.
 
-    `ref` names it by its entry and index. Use that to tell calls apart: models repeat `id`.
-    `sequence` is its place in that message, from 0. `result` is the last success of its `attempts`, or else the last.
+    Use `ref` to tell calls apart, since models repeat their own `id`. `sequence` is the call's place in its message,
+    from 0. `attempts` are all of its results. `result` is the last success among them, or else the last, or None.
     """
 
     ref: str
@@ -47,24 +48,29 @@ class ToolCall:
 
     @property
     def duration(self) -> float | None:
-        """In seconds, if the result's writer gave it."""
+        """The tool ran for so many seconds, if the result's writer said so."""
         return self.result.duration if self.result else None
 
 
 def calls_in(message: ChatMessage, version: int, entry_id: str) -> list[ToolCall]:
+    """Returns the calls that a message makes, without results. Their refs name this version and entry."""
     calls = []
     for index, call in enumerate(message.get("tool_calls") or ()):
-        target = call.get("function") or call.get("custom")
-        target = target if isinstance(target, dict) else {}
-        arguments = target.get("arguments", target.get("input"))
-        name = name if isinstance(name := target.get("name"), str) else None
+        # A function has `arguments`, and a custom tool has `input`.
+        tool = call.get("function") or call.get("custom")
+        if not isinstance(tool, dict):
+            tool = {}
+        arguments = tool.get("arguments", tool.get("input"))
+        name = tool.get("name")
+        if not isinstance(name, str):
+            name = None
         ref = f"{version}.{entry_id}.{index}"
         calls.append(ToolCall(ref=ref, id=call["id"], name=name, arguments=arguments, sequence=index))
     return calls
 
 
 def artifact_query(arguments: str | None) -> str | None:
-    """What a call of READ_ARTIFACT searched for."""
+    """Returns what a call of READ_ARTIFACT searched for, if anything."""
     try:
         query = from_json((arguments or "").encode()).get("query")
     except (ValueError, AttributeError):
@@ -72,45 +78,74 @@ def artifact_query(arguments: str | None) -> str | None:
     return query if isinstance(query, str) else None
 
 
+def ref_of(call: ToolCall | str) -> str:
+    return call.ref if isinstance(call, ToolCall) else call
+
+
 def version_of(ref: object) -> int:
-    if not isinstance(ref, str) or not (match := _REF.fullmatch(ref)):
+    """Returns the version of the message that made the call. Raises InvalidInput if this is no ref."""
+    match = _REF.fullmatch(ref) if isinstance(ref, str) else None
+    if match is None:
         raise InvalidInput(f"{ref!r:.80} names no tool call. Pass a ToolCall or its .ref, not a tool_call_id.")
     return int(match[1])
 
 
+def sequence_of(ref: str) -> int:
+    """Returns the call's place in its message."""
+    return int(ref.rpartition(".")[2])
+
+
 def lasting_part(ref: str) -> str:
-    """A ref without its version, which changes if the entry is moved after a rollback."""
+    """Returns a ref without its version, which changes if the entry is moved after a rollback."""
     return ref.partition(".")[2]
 
 
 def pair_calls(messages: Iterable[Message]) -> dict[int, list[ToolCall]]:
-    """The calls with their results, by the version of the message that made them.
+    """Returns the calls with their results, by the version of the message that made them.
 
     A result with no `call_ref` answers the nearest earlier call with its `tool_call_id`.
     """
-    calls: dict[int, list[ToolCall]] = {}
-    nearest: dict[str, list[ToolCall]] = {}
+    calls_by_version: dict[int, list[ToolCall]] = {}
+    # For each id, this has all calls of the newest message that used it.
+    nearest_calls: dict[str, list[ToolCall]] = {}
+    # The keys are the lasting parts of refs.
     results: dict[str, list[Message]] = {}
     for message in messages:
         body = message.to_openai()
-        if made := calls_in(body, message.version, message.id):
-            calls[message.version] = made
-            nearest.update({call.id: made for call in made})
+        calls = calls_in(body, message.version, message.id)
+        if calls:
+            calls_by_version[message.version] = calls
+            for call in calls:
+                nearest_calls[call.id] = calls
         elif message.call_ref:
             results.setdefault(lasting_part(message.call_ref), []).append(message)
-        elif message.role == "tool" and (call_id := body["tool_call_id"]) in nearest:
-            refs = [lasting_part(call.ref) for call in nearest[call_id] if call.id == call_id]
-            results.setdefault(next((ref for ref in refs if ref not in results), refs[-1]), []).append(message)
-    return {
-        version: [_answered(call, results.get(lasting_part(call.ref), [])) for call in made]
-        for version, made in calls.items()
-    }
+        elif message.role == "tool" and body["tool_call_id"] in nearest_calls:
+            call_id = body["tool_call_id"]
+            call = _call_to_answer(nearest_calls[call_id], call_id, answered=results)
+            results.setdefault(lasting_part(call.ref), []).append(message)
+
+    paired = {}
+    for version, calls in calls_by_version.items():
+        paired[version] = [_with_results(call, results.get(lasting_part(call.ref), [])) for call in calls]
+    return paired
 
 
-def _answered(call: ToolCall, messages: list[Message]) -> ToolCall:
+def _call_to_answer(calls: list[ToolCall], call_id: str, answered: Container[str]) -> ToolCall:
+    """Returns the first call with this id that has no result yet, or else the last. One message may repeat an id."""
+    candidates = [call for call in calls if call.id == call_id]
+    for call in candidates:
+        if lasting_part(call.ref) not in answered:
+            return call
+    return candidates[-1]
+
+
+def _with_results(call: ToolCall, messages: list[Message]) -> ToolCall:
+    if not messages:
+        return call
     attempts = []
     for message in messages:
         stored = {name: getattr(message, name) for name in _MESSAGE_FIELDS}
         attempts.append(ToolResult(**stored, name=call.name, call_id=call.id, sequence=call.sequence))
-    best = [attempt for attempt in attempts if attempt.status == "success"] or attempts
-    return replace(call, result=best[-1], attempts=tuple(attempts)) if attempts else call
+    successes = [attempt for attempt in attempts if attempt.status == "success"]
+    result = successes[-1] if successes else attempts[-1]
+    return replace(call, result=result, attempts=tuple(attempts))

@@ -1,4 +1,4 @@
-"""Checks on the names, numbers and JSON values that callers hand in."""
+"""Checks the names, numbers and JSON values that callers hand in."""
 
 import json
 import math
@@ -9,12 +9,17 @@ import pydantic_core
 
 from ctxwire.errors import CtxwireError, InvalidInput
 
+# A count stays below this, since the numbers of Lua and JavaScript are exact only up to here.
+COUNT_LIMIT = 2**53
+
 # Lone surrogates are left out because they have no UTF-8 form.
 _NAME = re.compile("[^\ud800-\udfff]{1,256}")
 _ENCODERS = {
     sort_keys: json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
     for sort_keys in (False, True)
 }
+# The quick encoder is tried on dicts that nest so deep, which is enough for a plain message within a dict.
+_QUICK_DEPTH = 2
 
 
 def check_name(what: str, name: object) -> None:
@@ -23,7 +28,7 @@ def check_name(what: str, name: object) -> None:
 
 
 def check_count(what: str, count: object, *, error: type[CtxwireError] = InvalidInput) -> None:
-    if not isinstance(count, int) or isinstance(count, bool) or not 0 <= count < 2**53:
+    if not isinstance(count, int) or isinstance(count, bool) or not 0 <= count < COUNT_LIMIT:
         raise error(f"{what} must be a whole number, 0 or more, not {count!r:.80}.")
 
 
@@ -42,10 +47,10 @@ def check_text(what: str, text: object) -> None:
 
 
 def to_json(value: object, *, sort_keys: bool = False, checked: bool = True) -> bytes:
-    """Compact UTF-8 JSON. If it is `checked`, `from_json` is sure to read it."""
+    """Writes compact UTF-8 JSON, or raises InvalidInput. If it is `checked`, `from_json` is sure to read it."""
     try:
         # This encoder is several times as quick, but would turn dates, sets and bytes into JSON without a word.
-        if not sort_keys and _is_only_text(value, depth=2):
+        if not sort_keys and _is_only_text(value, depth=_QUICK_DEPTH):
             return pydantic_core.to_json(value)
         encoded = _ENCODERS[sort_keys].encode(value).encode()
         # The reader nests less deeply than the writer, and one unreadable entry would block every read.
@@ -57,10 +62,13 @@ def to_json(value: object, *, sort_keys: bool = False, checked: bool = True) -> 
 
 
 def _is_only_text(value: object, depth: int) -> bool:
-    if type(value) is not dict or not depth:
+    """Says whether the value is a text, or has only texts in dicts that nest at most so deep."""
+    if type(value) is not dict or depth == 0:
         return type(value) is str
     for name, part in value.items():
-        if type(name) is not str or (type(part) is not str and not _is_only_text(part, depth - 1)):
+        if type(name) is not str:
+            return False
+        if type(part) is not str and not _is_only_text(part, depth - 1):
             return False
     return True
 
@@ -70,7 +78,7 @@ def from_json(encoded: bytes) -> Any:
 
 
 def parse_json(what: str, given: bytes | str) -> Any:
-    """For JSON that a caller sent."""
+    """Reads JSON that a caller sent, or raises InvalidInput."""
     try:
         return pydantic_core.from_json(given, allow_inf_nan=False)
     except ValueError as error:
@@ -78,12 +86,14 @@ def parse_json(what: str, given: bytes | str) -> Any:
 
 
 def copy_json(value: Any) -> Any:
-    """Many times quicker than deepcopy."""
+    """Returns a deep copy of a JSON value, many times as quickly as deepcopy does."""
     if type(value) is dict:
         return {name: part if type(part) is str else copy_json(part) for name, part in value.items()}
-    return list(map(copy_json, value)) if type(value) is list else value
+    if type(value) is list:
+        return list(map(copy_json, value))
+    return value
 
 
 def media_type(content_type: str | None) -> str:
-    """Without its parameters."""
+    """Returns a content type in lower case, without parameters such as its charset."""
     return (content_type or "").partition(";")[0].strip().lower()
