@@ -106,7 +106,7 @@ def _chat_to_langchain(message: dict[str, Any]) -> BaseMessage:
         return convert_to_messages([message])[0]
     except (ValueError, TypeError):
         # Another service's own field, such as a status, may mean something else here.
-        plain = {name: message[name] for name in ("role", "content", "tool_call_id") if name in message}
+        plain = {name: value for name, value in message.items() if name in ("role", "content", "tool_call_id")}
         if message["role"] == "function":
             plain["name"] = ""
         return convert_to_messages([plain])[0]

@@ -8,7 +8,7 @@ from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
 from ctxwire.conversation.log.reader import of_one_history
 from ctxwire.model.fields import DOCUMENT
 from ctxwire.model.values import to_json
-from ctxwire.storage.backend import Read
+from ctxwire.storage.backend import Page, Read
 from ctxwire.storage.codec import unpack
 from ctxwire.storage.records import Commit, Record, commits_in
 
@@ -17,37 +17,53 @@ EXPORT_FORMAT = 1
 
 @of_one_history
 async def export_line(log: Log) -> str | None:
-    if (page := await log.head()) is None:
+    """Returns the line with its line break, or None if there is no such conversation."""
+    page = await log.head()
+    if page is None:
         return None
+    commits = list(commits_in(await _read_all_records(log, page)))
+    artifact_ids = [artifact_id for commit in commits for artifact_id in commit.effects.get("artifacts", ())]
+    artifacts = await log.artifacts(page, artifact_ids)
+    writes = [_export_write(commit, artifacts) for commit in commits]
+    line = {"format": EXPORT_FORMAT, **log.address._asdict(), "writes": writes}
+    return to_json(line, checked=False).decode() + "\n"
+
+
+async def _read_all_records(log: Log, page: Page) -> list[Record]:
+    latest = page.head["version"]
     records: list[Record] = []
-    for after in range(0, page.head["version"], ENTRIES_PER_READ):
-        records += (await log.read_more(page, Read(after, page.head["version"] + 1, ENTRIES_PER_READ))).entries
-    commits = list(commits_in(records))
-    artifacts = await log.artifacts(page, (used for commit in commits for used in commit.effects.get("artifacts", ())))
-    writes = [_describe(commit, artifacts) for commit in commits]
-    return to_json({"format": EXPORT_FORMAT, **log.address._asdict(), "writes": writes}, checked=False).decode() + "\n"
+    for after in range(0, latest, ENTRIES_PER_READ):
+        more = await log.read_more(page, Read(after, latest + 1, ENTRIES_PER_READ))
+        records += more.entries
+    return records
 
 
-def _describe(commit: Commit, artifacts: dict[str, Any]) -> dict[str, Any]:
-    def whole(record: Record) -> Entry:
-        entry: Entry = {"id": record.id, **unpack(record.body)}
-        if entry["kind"] == "message":
-            del entry["tokens"]
-            if "artifact" in entry:
-                entry["message"]["content"] = artifacts[entry.pop("artifact")]
-            if "binary" in entry:
-                entry["binary"] = artifacts[entry["binary"]]
-        elif entry["kind"] == "field" and entry["name"].startswith(DOCUMENT) and "value" in entry:
-            entry["value"]["text"] = artifacts[entry["value"].pop("artifact")]
-        elif entry["kind"] == "rewind":
-            entry["to"] = commit.effects["rewind_to"]
-        elif entry["kind"] == "retention":
-            entry["days"] = to_retention(commit.effects["retention"])
-        return entry
+def _export_write(commit: Commit, artifacts: dict[str, Any]) -> dict[str, Any]:
+    write: dict[str, Any] = {"stored_at": to_datetime(commit.records[0].stored_at).isoformat()}
+    if "key" in commit.effects:
+        write["key"] = commit.effects["key"]
+    if "digest" in commit.effects:
+        write["digest"] = commit.effects["digest"]
+    write["entries"] = [_export_entry(record, commit, artifacts) for record in commit.records]
+    return write
 
-    effects: dict[str, Any] = dict(commit.effects)
-    return {
-        "stored_at": to_datetime(commit.records[0].stored_at).isoformat(),
-        **{name: effects[name] for name in ("key", "digest") if name in effects},
-        "entries": list(map(whole, commit.records)),
-    }
+
+def _export_entry(record: Record, commit: Commit, artifacts: dict[str, Any]) -> Entry:
+    """Returns the entry with what the store keeps apart from it: its artifacts, and its write's effects."""
+    entry: Entry = {"id": record.id, **unpack(record.body)}
+    kind = entry["kind"]
+    if kind == "message":
+        # An import counts them again.
+        del entry["tokens"]
+        if "artifact" in entry:
+            entry["message"]["content"] = artifacts[entry.pop("artifact")]
+        if "binary" in entry:
+            entry["binary"] = artifacts[entry["binary"]]
+    elif kind == "field" and entry["name"].startswith(DOCUMENT) and "value" in entry:
+        document = entry["value"]
+        document["text"] = artifacts[document.pop("artifact")]
+    elif kind == "rewind":
+        entry["to"] = commit.effects["rewind_to"]
+    elif kind == "retention":
+        entry["days"] = to_retention(commit.effects["retention"])
+    return entry

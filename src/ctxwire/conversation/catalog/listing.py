@@ -17,16 +17,19 @@ from ctxwire.storage.backend import Backend, Found, Page, Scope
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.records import Head
 
+# A page is read and held whole, so its size is bounded.
 _LONGEST_PAGE = 1000
+# A cursor is the place of a page's last conversation: when it changed, in milliseconds, and its name.
 _CURSOR = re.compile(r"([0-9]{1,15})\.([\w:-]{45})", re.ASCII)
 
 
 def to_header(address: Address, page: Page) -> Header:
+    """Describes a conversation in full, from a page that was read with all of its fields."""
     settings = fields.value_of(page, SETTINGS)
     return Header(
-        **_overview(address, page.head, page.now),
+        **_overview_fields(address, page.head, page.now),
         expires_at=to_datetime(page.head["expires_at"]),
-        settings=settings and to_settings(settings),
+        settings=to_settings(settings) if settings else None,
         state=fields.section(page, STATE),
         preferences=fields.section(page, PREFERENCE),
         profile=fields.value_of(page, PROFILE),
@@ -37,33 +40,43 @@ def to_header(address: Address, page: Page) -> Header:
 async def list_conversations(
     backend: Backend, scope: Scope, changed_since: datetime | None, limit: int, cursor: str | None, now: int
 ) -> Listing:
+    """Returns one page of the conversations in the scope, the last changed first."""
     check_count("limit", limit)
     if not limit:
         raise InvalidInput("limit must be 1 or more.")
     check_limit("The page", limit, "conversations", _LONGEST_PAGE)
-    since = 0 if changed_since is None else int(check_datetime("changed_since", changed_since).timestamp() * 1000)
+    since = 0
+    if changed_since is not None:
+        since = int(check_datetime("changed_since", changed_since).timestamp() * 1000)
+    # One more than the page holds shows whether another page follows.
     found = await backend.newest(scope, since, check_cursor(cursor), limit + 1)
-    return Listing([to_overview(each, now) for each in found[:limit]], cursor_after(found, limit))
+    overviews = [to_overview(conversation, now) for conversation in found[:limit]]
+    return Listing(overviews, cursor_after(found, limit))
 
 
 def check_cursor(cursor: str | None) -> tuple[int, str] | None:
-    """The place that the page begins below."""
+    """Returns the place after which the page begins, or None for the first page."""
     if cursor is None:
         return None
-    if not isinstance(cursor, str) or not (parts := _CURSOR.fullmatch(cursor)):
+    match = _CURSOR.fullmatch(cursor) if isinstance(cursor, str) else None
+    if match is None:
         raise InvalidInput("cursor must be the .cursor of the page before.")
-    return int(parts[1]), parts[2]
+    return int(match[1]), match[2]
 
 
 def cursor_after(found: list[Found], limit: int) -> str | None:
-    return "{}.{}".format(*found[limit - 1].place) if len(found) > limit else None
+    """Returns the cursor of the page after the first `limit` conversations, or None if no more were found."""
+    if len(found) <= limit:
+        return None
+    changed_at, name = found[limit - 1].place
+    return f"{changed_at}.{name}"
 
 
 def to_overview(found: Found, now: int) -> Overview:
-    return Overview(**_overview(parse_address(found.address), found.head, now))
+    return Overview(**_overview_fields(parse_address(found.address), found.head, now))
 
 
-def _overview(address: Address, head: Head, now: int) -> dict[str, Any]:
+def _overview_fields(address: Address, head: Head, now: int) -> dict[str, Any]:
     return {
         "conversation_id": address.conversation_id,
         "owner": address.owner,

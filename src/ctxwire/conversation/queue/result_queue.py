@@ -1,4 +1,4 @@
-"""Tool results as events: a service publishes one and goes on, and a worker records it."""
+"""Carries tool results as events: a service publishes one and goes on, and a worker records it."""
 
 import asyncio
 import secrets
@@ -28,10 +28,17 @@ from ctxwire.storage.opening import open_stream
 if TYPE_CHECKING:
     from ctxwire.storage.redis.queue import Event, Stream
 
+# Redis counts how long an event has been held in whole milliseconds.
+_SHORTEST_RECLAIM = 0.001
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeadLetter:
-    """An event that could not be recorded. Its result is kept until it is retried or discarded."""
+    """A dead letter is an event that could not be recorded. Its result is kept until it is retried or discarded.
+
+    `id` is what `publish` returned, and what `retry` and `discard` take. `conversation_id` and `owner` say where the
+    result belongs, `published_at` when it was queued, and `reason` why it was not recorded.
+    """
 
     id: str
     conversation_id: str
@@ -41,19 +48,27 @@ class DeadLetter:
 
 
 class ResultQueue:
-    """In the store's Redis, and a routed tenant's in its own. Dead letters count towards both limits."""
+    """Queues tool results in the store's Redis, for a worker to record. A routed tenant's go to its own Redis.
+
+    `max_events` and `max_bytes` limit what each Redis holds, and dead letters count towards both.
+    Raises InvalidConfig if the store is not on Redis.
+    """
 
     def __init__(self, store: Store, *, max_events: int = 100_000, max_bytes: int = 256 * 2**20) -> None:
         check_count("max_events", max_events, error=InvalidConfig)
         check_count("max_bytes", max_bytes, error=InvalidConfig)
         if not isinstance(store, Store):
             raise InvalidConfig("ResultQueue takes a Store, such as Store.from_url(url).")
-        self._tenants = tenants_of(store).routed
-        self._limits = max_events, max_bytes
-        self._backlogs = tenants_of(store).backlogs
+        self._max_events = max_events
+        self._max_bytes = max_bytes
+        tenants = tenants_of(store)
+        self._backlogs = tenants.backlogs
+        # Both are by tenant id. Under None is what all tenants without a Redis of their own share.
+        self._tenants = tenants.routed
         self._streams: dict[str | None, Stream] = {}
         for tenant_id, tenant in self._tenants.items():
-            if (stream := open_stream(tenant.logs.backend)) is None:
+            stream = open_stream(tenant.logs.backend)
+            if stream is None:
                 raise InvalidConfig("A ResultQueue needs a store on Redis. On SQLite, use add_tool_result().")
             self._streams[tenant_id] = stream
 
@@ -70,47 +85,63 @@ class ResultQueue:
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> str:
-        """Like `add_tool_result` on the current conversation, but returns the event's id as soon as it is queued."""
-        if (token := current_token()) is None:
+        """Queues a result for the current conversation, and returns the event's id without waiting for a worker.
+
+        The arguments are those of `Conversation.add_tool_result`. Raises NoContext if there is no context token,
+        InvalidToken if it has expired, ConversationNotFound if the conversation was erased since it was minted, and
+        BacklogFull if the queue is at one of its limits.
+        """
+        token = current_token()
+        if token is None:
             raise NoContext("publish() needs a context token, which names the conversation and vouches for the event.")
         if has_expired(token, DEFAULT_LEEWAY):
             raise InvalidToken("The context token has expired, so no worker would accept this. Use add_tool_result().")
-        tenant = token.tenant_id if token.tenant_id in self._tenants else None
-        event_id, address = secrets.token_hex(12), address_text(address_of(token))
+        route = token.tenant_id if token.tenant_id in self._tenants else None
+        stream = self._streams[route]
+        address = address_text(address_of(token))
+        event_id = secrets.token_hex(12)
+        if key is None:
+            key = f"event:{event_id}"
         details = result_parts.check_details(call, status, duration, content_type, transient, metadata)
-        key = f"event:{event_id}" if key is None else key
-        body = await envelopes.seal(self._tenants[tenant].logs, result, details, transient_budget, key)
+        body = await envelopes.seal(self._tenants[route].logs, result, details, transient_budget, key)
+
         with store_span("publish", token.conversation_id):
-            is_queued = await self._streams[tenant].publish(event_id, address, body, *self._limits)
-            if is_queued and (token_time := minted_at(token)) is not None:
-                await self._streams[tenant].withdraw_if_erased(event_id, address, token_time)
-        # With no worker running, nobody else would.
+            is_queued = await stream.publish(event_id, address, body, self._max_events, self._max_bytes)
+            token_time = minted_at(token)
+            if is_queued and token_time is not None:
+                await stream.withdraw_if_erased(event_id, address, token_time)
+        # If no worker is running, nobody else reports the backlog.
         self._backlogs.report_if_due()
         if not is_queued:
             raise BacklogFull(
-                "The queue would pass {:,} events or {:,} bytes. Start a worker, or clear its dead letters.".format(
-                    *self._limits
-                )
+                f"The queue would pass {self._max_events:,} events or {self._max_bytes:,} bytes. "
+                "Start a worker, or clear its dead letters."
             )
         return event_id
 
     async def work(
         self, keyring: Keyring | None = None, *, audience: str | None = None, reclaim_after: float = 30
     ) -> None:
-        """Records events until it is cancelled. It takes over those that another has held for `reclaim_after`."""
+        """Records events until it is cancelled. Any number of workers may run at once.
+
+        Each event's context token is verified with `keyring`, by default that of CTXWIRE_KEYS, and for `audience`.
+        An event that another worker has held for `reclaim_after` seconds is taken over.
+        """
         keyring = given_or_from_env(keyring)
-        check_number("reclaim_after", reclaim_after, least=0.001, error=InvalidConfig)
+        check_number("reclaim_after", reclaim_after, least=_SHORTEST_RECLAIM, error=InvalidConfig)
         async with asyncio.TaskGroup() as workers:
             workers.create_task(self._backlogs.keep_reporting())
-            for tenant, stream in self._streams.items():
-                workers.create_task(Worker(self._tenants[tenant], stream, keyring, audience, reclaim_after).run())
+            for route, stream in self._streams.items():
+                worker = Worker(self._tenants[route], stream, keyring, audience, reclaim_after)
+                workers.create_task(worker.run())
 
     async def backlog(self) -> int:
-        """The events that are waiting or being recorded."""
+        """Counts the events that are waiting or being recorded."""
         return sum([await stream.waiting() for stream in self._streams.values()])
 
     async def dead_letters(self) -> list[DeadLetter]:
-        return [_describe(event) for _, event in await self._dead()]
+        """Returns the events that could not be recorded, each with its reason."""
+        return [_to_dead_letter(event) for _, event in await self._dead_events()]
 
     async def retry(self, *ids: str) -> int:
         """Queues these dead letters again, with the time of their publishing. Returns how many it found."""
@@ -122,13 +153,17 @@ class ResultQueue:
 
     async def _settle(self, action: Literal["retry", "discard"], ids: tuple[str, ...]) -> int:
         wanted = set(ids)
-        return sum([await stream.settle(action, event) for stream, event in await self._dead() if event.id in wanted])
+        settled = 0
+        for stream, event in await self._dead_events():
+            if event.id in wanted and await stream.settle(action, event):
+                settled += 1
+        return settled
 
-    async def _dead(self) -> list[tuple["Stream", "Event"]]:
+    async def _dead_events(self) -> list[tuple["Stream", "Event"]]:
         return [(stream, event) for stream in self._streams.values() async for event in stream.dead()]
 
 
-def _describe(event: "Event") -> DeadLetter:
+def _to_dead_letter(event: "Event") -> DeadLetter:
     address = parse_address(event.address)
     return DeadLetter(
         id=event.id,

@@ -1,4 +1,4 @@
-"""Users' profiles, loaded once and cached in the store for every process."""
+"""Loads each user's profile once, and caches it in the store for every process."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -17,18 +17,23 @@ from ctxwire.telemetry import metrics
 
 ProfileLoader = Callable[[Identity], Awaitable[Mapping[str, Any] | None]]
 
+# Others wait so long for a loader. Then they take its process for dead, and load the profile themselves.
 _LOAD_MILLISECONDS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
 class Profiles:
+    """Gives the profiles of a tenant's users, each cached for `ttl` milliseconds."""
+
     backend: Backend
     loader: ProfileLoader | None
     ttl: int
     scrubber: Scrubber
 
     async def get(self, user: Identity) -> Any:
-        if (loader := self.loader) is None:
+        """Returns the user's profile, redacted, or None if the loader knows none."""
+        loader = self.loader
+        if loader is None:
             raise InvalidConfig(
                 "This store has no profile_loader. Pass one to Store.from_url(), or read header().profile."
             )
@@ -41,7 +46,9 @@ class Profiles:
             profile = await loader(user)
             if not isinstance(profile, Mapping | None):
                 raise InvalidConfig(f"profile_loader must return a dict or None, not {type(profile).__name__}.")
-            encoded = to_json(await self.scrubber.value(None if profile is None else dict(profile)))
+            if profile is not None:
+                profile = await self.scrubber.value(dict(profile))
+            encoded = to_json(profile)
             limits.check_limit("The profile", len(encoded), "bytes as JSON", limits.MESSAGE_BYTES)
             return encoded
 

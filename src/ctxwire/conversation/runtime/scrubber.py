@@ -14,12 +14,14 @@ T = TypeVar("T")
 
 
 class Scrubber:
+    """Returns redacted copies, or with no redactor the very values that it was given."""
+
     def __init__(self, redactor: Redactor | None) -> None:
         self._redactor = redactor
         self.redacts = redactor is not None
 
     async def messages(self, messages: list[ChatMessage]) -> list[ChatMessage]:
-        return await self._apply(lambda redactor, all_: [redact_message(redactor, one) for one in all_], messages)
+        return await self._apply(_redact_messages, messages)
 
     async def value(self, value: T) -> T:
         return await self._apply(redact_value, value)
@@ -28,12 +30,18 @@ class Scrubber:
         return self._redactor.text(text) if self._redactor else text
 
     async def _apply(self, redact: Callable[[Redactor, Any], Any], value: T) -> T:
-        if (redactor := self._redactor) is None or value is None:
+        redactor = self._redactor
+        if redactor is None or value is None:
             return value
 
         def redacted() -> T:
+            # The round trip through JSON makes a plain copy, and refuses what could not be stored.
             encoded = to_json(value)
             limits.check_limit("The write", len(encoded), "bytes as JSON", limits.WRITE_BYTES)
             return cast("T", redact(redactor, from_json(encoded)))
 
         return await run(redacted, in_thread=is_large(value))
+
+
+def _redact_messages(redactor: Redactor, messages: list[ChatMessage]) -> list[ChatMessage]:
+    return [redact_message(redactor, message) for message in messages]

@@ -11,7 +11,7 @@ _running: set[asyncio.Task[None]] = set()
 
 
 def once_shielded(work: Callable[[], Coroutine[Any, Any, None]]) -> Callable[[], Awaitable[None]]:
-    """A function that starts `work` at its first call, and waits for it at every call."""
+    """Returns a function that starts `work` at its first call, and waits for it at every call."""
     task: asyncio.Task[None] | None = None
 
     async def run() -> None:

@@ -1,4 +1,4 @@
-"""A span for each of a conversation's calls to its store."""
+"""Makes a span for each of a conversation's calls to its store."""
 
 from contextlib import AbstractContextManager
 
@@ -13,8 +13,11 @@ def store_span(operation: str, conversation_id: str | None = None) -> AbstractCo
 
 
 class TracedBackend:
+    """Wraps a backend's reads and writes of one conversation in spans."""
+
     def __init__(self, backend: Backend, conversation_id: str) -> None:
-        self._backend, self._conversation_id = backend, conversation_id
+        self._backend = backend
+        self._conversation_id = conversation_id
 
     async def write(self, name: str, write: Write) -> Receipt:
         with store_span("write", self._conversation_id) as call:

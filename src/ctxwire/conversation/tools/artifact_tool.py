@@ -13,9 +13,9 @@ from ctxwire.conversation.tools import artifacts
 from ctxwire.counting import TokenCounter
 from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.model.tools import READ_ARTIFACT
-from ctxwire.model.values import check_count
+from ctxwire.model.values import COUNT_LIMIT, check_count
 
-# Any, so that a type checker accepts it for an SDK's own tool type.
+# Its type is Any, so that a type checker accepts it as an SDK's own tool type.
 ARTIFACT_TOOL: Any = {
     "type": "function",
     "function": {
@@ -36,40 +36,37 @@ ARTIFACT_TOOL: Any = {
     },
 }
 
-# Enough for a note and some text.
+# A smaller budget would not hold a page's note and some text.
 _LEAST_BUDGET = 100
-# Few tokens have more characters than this, so a page is looked for within a bounded stretch.
+# Few tokens have more characters than this, so a page's end is looked for within a bounded stretch.
 _CHARACTERS_PER_TOKEN = 8
+# A query is a few words. This bounds the work that a model's runaway output can cause.
+_LONGEST_QUERY = 2000
 
 
 class _Arguments(BaseModel):
     artifact_id: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9]{1,64}$")]
-    query: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)] | None = None
-    offset: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    query: Annotated[str, StringConstraints(strip_whitespace=True, max_length=_LONGEST_QUERY)] | None = None
+    offset: Annotated[int, Field(ge=0, lt=COUNT_LIMIT)] | None = None
 
 
 async def answer(log: Log, advisers: Advisers, arguments: str | Mapping[str, Any] | None, budget: int) -> str:
+    """Runs a model's call of the tool. The model's mistakes are answered in words, so that it can try again."""
     check_count("budget", budget)
     if budget < _LEAST_BUDGET:
         raise InvalidInput(f"budget must be at least {_LEAST_BUDGET} tokens, not {budget}.")
     try:
         asked = _parse(arguments)
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = "They must be an object" if problem["type"] == "model_type" else problem["msg"]
-        return f"[Wrong arguments. {''.join(f'{name}: ' for name in problem['loc'])}{cause}]"
+        return _describe_mistake(error)
 
     try:
-        if asked.query:
-            found = await artifacts.search(log, advisers, asked.artifact_id, asked.query, budget)
-        elif isinstance(original := await artifacts.fetch(log, asked.artifact_id), str):
-            found = await run(lambda: _page(original, asked.offset or 0, budget), in_thread=budget >= LARGE_TOKENS)
-        else:
-            # A search describes binary content, with its type.
-            found = None if original is None else await artifacts.search(log, advisers, asked.artifact_id, "", budget)
+        text = await _read(log, advisers, asked, budget)
     except ConversationNotFound:
         return "[The conversation has expired or was erased, and its artifacts with it. Call the original tool again.]"
-    return f"[The artifact {asked.artifact_id} is unknown. Copy its id from the result.]" if found is None else found
+    if text is None:
+        return f"[The artifact {asked.artifact_id} is unknown. Copy its id from the result.]"
+    return text
 
 
 def _parse(arguments: object) -> _Arguments:
@@ -78,17 +75,40 @@ def _parse(arguments: object) -> _Arguments:
     return _Arguments.model_validate(arguments)
 
 
+def _describe_mistake(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = "".join(f"{name}: " for name in problem["loc"])
+    cause = "They must be an object" if problem["type"] == "model_type" else problem["msg"]
+    return f"[Wrong arguments. {place}{cause}]"
+
+
+async def _read(log: Log, advisers: Advisers, asked: _Arguments, budget: int) -> str | None:
+    """Returns what the artifact has on the query, or else one page of it. Returns None if it is unknown."""
+    if asked.query:
+        return await artifacts.search(log, advisers, asked.artifact_id, asked.query, budget)
+    original = await artifacts.fetch(log, asked.artifact_id)
+    if original is None:
+        return None
+    if isinstance(original, bytes):
+        # Binary content has no pages. A search describes it, with its type.
+        return await artifacts.search(log, advisers, asked.artifact_id, "", budget)
+    return await run(lambda: _page(original, asked.offset or 0, budget), in_thread=budget >= LARGE_TOKENS)
+
+
 def _page(text: str, start: int, budget: int) -> str:
-    if start and start >= len(text):
+    """Returns as much of the text from `start` as fits the budget, with a note on how to go on."""
+    if start > 0 and start >= len(text):
         return f"[The offset {start} is past the end. The artifact has {len(text)} characters.]"
     counter = TokenCounter()
+    furthest_end = min(start + budget * _CHARACTERS_PER_TOKEN, len(text))
+    if start == 0 and furthest_end == len(text) and counter.text(text) <= budget:
+        return text
 
-    def up_to(end: int) -> str:
+    def page_up_to(end: int) -> str:
         onward = f" Go on with offset {end}." if end < len(text) else ""
         return f"{text[start:end]}\n[Characters {start} to {end} of {len(text)}.{onward}]"
 
-    ends = range(start + 1, min(start + budget * _CHARACTERS_PER_TOKEN, len(text)) + 1)
-    if not start and len(ends) == len(text) and counter.text(text) <= budget:
-        return text
-    # The search ends just after a length that it has counted and found to fit.
-    return up_to(start + bisect.bisect_right(ends, budget, key=lambda end: counter.text(up_to(end))))
+    # A longer text can have fewer tokens, but the search always ends on a length that it has found to fit.
+    ends = range(start + 1, furthest_end + 1)
+    length = bisect.bisect_right(ends, budget, key=lambda end: counter.text(page_up_to(end)))
+    return page_up_to(start + length)

@@ -15,32 +15,43 @@ from ctxwire.model.values import check_count, check_name, check_text
 
 
 async def fetch(log: Log, artifact_id: str) -> str | bytes | None:
+    """Returns a result's original, as bytes if it is binary. Returns None if the id is unknown."""
     check_name("artifact_id", artifact_id)
-    stored = (await unpack_artifacts(await log.existing_head(artifacts=[artifact_id]))).get(artifact_id)
+    page = await log.existing_head(artifacts=[artifact_id])
+    found = await unpack_artifacts(page)
+    stored = found.get(artifact_id)
     if isinstance(stored, dict):
         return await run(lambda: base64.b64decode(stored["base64"]), in_thread=is_large(stored))
     if stored is not None:
         return text_of({"content": stored})
-    # A small result is in its entry.
+
+    # A small result is not stored apart, but in its entry.
     _, history = await read_messages(log)
-    result = _result_with(artifact_id, history)
+    result = _newest_result_with(artifact_id, history)
     return text_of(result.to_openai()) if result else None
 
 
 async def search(log: Log, advisers: Advisers, artifact_id: str, query: str, budget: int) -> str | None:
+    """Compresses a result's original to the budget, for this query. Returns None if the id is unknown."""
     check_text("query", query)
     check_count("budget", budget)
-    if (original := await fetch(log, artifact_id)) is None:
+    original = await fetch(log, artifact_id)
+    if original is None:
         return None
+
     page, history = await read_messages(log)
-    content_type = result.content_type if (result := _result_with(artifact_id, history)) else None
+    result = _newest_result_with(artifact_id, history)
+    content_type = result.content_type if result else None
     text = original if isinstance(original, str) else describe_binary(len(original), content_type)
     origin = origin_of(artifact_id)
     payload = Payload(id=artifact_id, text=text, query=query, content_type=content_type, tool=None, origin=origin)
-    # Without users' compressors, which would leave out again what they left out of the prompt.
+    # Users' compressors are not used, since they would leave out again what they left out of the prompt.
     shrinker = Shrinker({}, log.cache.memo(log.name, page), TokenCounter())
     return await with_hints(log, advisers, shrinker, lambda: shrinker.shrink(payload, budget), in_thread=is_large(text))
 
 
-def _result_with(artifact_id: str, history: list[Message]) -> Message | None:
-    return next((message for message in reversed(history) if message.artifact_id == artifact_id), None)
+def _newest_result_with(artifact_id: str, history: list[Message]) -> Message | None:
+    for message in reversed(history):
+        if message.artifact_id == artifact_id:
+            return message
+    return None

@@ -7,29 +7,49 @@ from collections.abc import Sequence
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import read_messages, read_tail
 from ctxwire.conversation.tools.results import UnknownCall
-from ctxwire.model.tools import ToolCall, lasting_part, pair_calls, version_of
+from ctxwire.model.messages import Message
+from ctxwire.model.tools import ToolCall, lasting_part, pair_calls, ref_of, version_of
 from ctxwire.model.values import check_number
+from ctxwire.storage.backoff import pauses
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
+# A quick tool's result is seen within a few milliseconds.
+_FIRST_PAUSE = 0.005
+# A slow tool's is seen at most this many seconds late, which nobody notices beside a model call.
+_LONGEST_PAUSE = 0.1
 
 
 async def wait_for_results(log: Log, calls: Sequence[ToolCall | str], timeout: float) -> list[ToolCall]:
+    """Returns these calls, or else the newest turn's, once each has a result or the time is up."""
     check_number("timeout", timeout)
-    deadline, pause = time.monotonic() + timeout, _SHORTEST_PAUSE
-    refs = [call.ref if isinstance(call, ToolCall) else call for call in calls] or await _of_newest_turn(log)
-    while refs:
-        _, messages = await read_messages(log, after=min(map(version_of, refs)) - 1)
-        known = {lasting_part(call.ref): call for made in pair_calls(messages).values() for call in made}
-        if unknown := [ref for ref in refs if lasting_part(ref) not in known]:
-            raise UnknownCall(unknown[0])
-        found = [known[lasting_part(ref)] for ref in refs]
-        if all(call.result for call in found) or (left := deadline - time.monotonic()) <= 0:
-            return found
-        await asyncio.sleep(min(pause, left))
-        pause = min(2 * pause, _LONGEST_PAUSE)
-    return []
+    deadline = time.monotonic() + timeout
+    refs = [ref_of(call) for call in calls] or await _refs_of_newest_turn(log)
+    if not refs:
+        return []
+
+    backoff = pauses(_FIRST_PAUSE, _LONGEST_PAUSE)
+    while True:
+        current = await _read_calls(log, refs)
+        time_left = deadline - time.monotonic()
+        if all(call.result for call in current) or time_left <= 0:
+            return current
+        await asyncio.sleep(min(next(backoff), time_left))
 
 
-async def _of_newest_turn(log: Log) -> list[str]:
+async def _refs_of_newest_turn(log: Log) -> list[str]:
     turn = await read_tail(log, lambda message: message.role == "user")
-    return [call.ref for made in pair_calls(turn).values() for call in made]
+    return [call.ref for call in _calls_with_results(turn)]
+
+
+async def _read_calls(log: Log, refs: list[str]) -> list[ToolCall]:
+    """Returns the calls with the results that they have now. Raises UnknownCall if one is gone."""
+    earliest = min(version_of(ref) for ref in refs)
+    _, messages = await read_messages(log, after=earliest - 1)
+    known = {lasting_part(call.ref): call for call in _calls_with_results(messages)}
+    for ref in refs:
+        if lasting_part(ref) not in known:
+            raise UnknownCall(ref)
+    return [known[lasting_part(ref)] for ref in refs]
+
+
+def _calls_with_results(messages: list[Message]) -> list[ToolCall]:
+    return [call for calls in pair_calls(messages).values() for call in calls]

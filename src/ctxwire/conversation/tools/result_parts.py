@@ -11,16 +11,19 @@ from ctxwire.conversation.runtime.scrubber import Scrubber
 from ctxwire.conversation.shrink.shrinker import origin_of
 from ctxwire.errors import InvalidInput
 from ctxwire.model import limits
-from ctxwire.model.tools import ToolCall
+from ctxwire.model.tools import ToolCall, ref_of
 from ctxwire.model.values import check_count, check_name, check_number, check_text, to_json
 
-# The parts of a result's entry beside its message. One that is None is not stored.
+# These are the parts of a result's entry beside its message. One that is None is not stored.
 Details = dict[str, Any]
 
-_BINARY = "A binary result"
+# This note tells the model that a result's original was not kept.
 TRANSIENT = origin_of(None, transient=True)
-# Enough for the note that says so.
+# A smaller budget would not hold that note.
 LEAST_TRANSIENT_BUDGET = 64
+
+# Error messages call binary content by this name.
+_BINARY = "A binary result"
 
 
 def check_details(
@@ -31,6 +34,7 @@ def check_details(
     transient: bool = False,
     metadata: Mapping[str, Any] | None = None,
 ) -> Details:
+    """Returns the arguments as they are stored, with None for each default. Raises InvalidInput for a wrong one."""
     if status not in ("success", "error"):
         raise InvalidInput(f'status must be "success" or "error", not {status!r:.40}.')
     if not isinstance(transient, bool):
@@ -41,7 +45,7 @@ def check_details(
         check_name("content_type", content_type)
     return {
         "metadata": check_metadata(metadata),
-        "call": call.ref if isinstance(call, ToolCall) else call,
+        "call": ref_of(call),
         "duration": duration,
         "content_type": content_type,
         "status": None if status == "success" else status,
@@ -56,15 +60,23 @@ def check_transient_budget(budget: int) -> None:
 
 
 def to_content(result: object, details: Details) -> str | bytes:
-    """Bytes only if it is binary."""
-    if not isinstance(result, str | bytes | bytearray):
-        details["content_type"] = details["content_type"] or "application/json"
-        result = to_json(result, checked=False).decode()
-    content = result if isinstance(result, str) else bytes(result)
-    unit = "characters" if isinstance(content, str) else "bytes"
-    limits.check_limit("A result", len(content), unit, limits.ARTIFACT_BYTES)
-    if (text := content if isinstance(content, str) else decode(content, details["content_type"])) is None:
-        return content
+    """Returns the result as text, or as bytes if it is binary.
+
+    A value that is neither is written as JSON, and that becomes its content type in `details` if it has none.
+    """
+    if isinstance(result, bytes | bytearray):
+        limits.check_limit("A result", len(result), "bytes", limits.ARTIFACT_BYTES)
+        content = bytes(result)
+        text = decode(content, details["content_type"])
+        if text is None:
+            return content
+    else:
+        if isinstance(result, str):
+            text = result
+        else:
+            details["content_type"] = details["content_type"] or "application/json"
+            text = to_json(result, checked=False).decode()
+        limits.check_limit("A result", len(text), "characters", limits.ARTIFACT_BYTES)
     check_text("A result", text)
     return text
 
@@ -74,25 +86,26 @@ def add_binary(change: Change, content: bytes, details: Details, scrubber: Scrub
     if not may_keep_binary(details, scrubber):
         return drop_binary(content, details)
     details["binary"] = change.add_artifact(_BINARY, encode_binary(content))
-    return _described(content, details, origin_of(details["binary"]))
+    return _description(content, details, origin_of(details["binary"]))
 
 
 def may_keep_binary(details: Details, scrubber: Scrubber) -> bool:
-    # What cannot be read cannot be redacted.
+    """Says whether binary content may be stored. A store that redacts keeps none, since it cannot read it."""
     return not (details["transient"] or scrubber.redacts)
 
 
 def encode_binary(content: bytes) -> bytes:
+    """Returns the JSON in which binary content is stored."""
     encoded = b'{"base64":"%b"}' % base64.b64encode(content)
     limits.check_limit(_BINARY, len(encoded), "bytes as JSON", limits.ARTIFACT_BYTES)
     return encoded
 
 
 def drop_binary(content: bytes, details: Details) -> str:
-    """Returns the description that is kept in its place."""
+    """Marks the result as transient in `details`. Returns the description that is kept in place of the content."""
     details["transient"] = True
-    return _described(content, details, TRANSIENT)
+    return _description(content, details, TRANSIENT)
 
 
-def _described(content: bytes, details: Details, origin: str) -> str:
+def _description(content: bytes, details: Details, origin: str) -> str:
     return f"{describe_binary(len(content), details['content_type'])}\n[{origin}]"

@@ -10,15 +10,17 @@ from ctxwire.conversation.shrink.shrinker import Payload, Shrinker
 from ctxwire.conversation.tools.result_parts import TRANSIENT, Details, add_binary, check_transient_budget, to_content
 from ctxwire.counting import TokenCounter, as_text
 from ctxwire.errors import InvalidInput, VersionConflict
-from ctxwire.model.messages import newest_question
+from ctxwire.model.messages import Message, newest_question
 from ctxwire.model.tools import ToolCall, calls_in, lasting_part, version_of
 
-# How many messages before a call its question is looked for.
+# The question that led to a call is looked for among so many messages before it, which bounds the read.
 _QUESTION_WITHIN = 100
+# No conversation is ever at this version.
+_IMPOSSIBLE_VERSION = -1
 
 
 class UnknownCall(InvalidInput):
-    """Takes the call's ref."""
+    """The conversation has no tool call with the ref that is this error's argument."""
 
     status = 404
 
@@ -29,62 +31,80 @@ class UnknownCall(InvalidInput):
 async def add_tool_result(
     log: Log, shrinking: ShrinkSettings, result: object, details: Details, budget: int, key: str | None
 ) -> Appended:
+    """Writes the answer to the call that `details` names. `budget` is the tokens that a transient result keeps."""
     check_transient_budget(budget)
-    change, scrubber, in_thread = log.change(), log.scrubber, is_large(result)
+    change = log.change()
+    in_thread = is_large(result)
     given = await run(lambda: to_content(result, details), in_thread=in_thread)
-    details["metadata"] = await scrubber.value(details["metadata"])
+    details["metadata"] = await log.scrubber.value(details["metadata"])
     if isinstance(given, str):
-        # Before any compression, which could cut a match in two.
-        text = await scrubber.value(given)
+        # Redaction comes before any compression, which could cut a match in two.
+        text = await log.scrubber.value(given)
     else:
-        text = await run(lambda: add_binary(change, given, details, scrubber), in_thread=in_thread)
+        text = await run(lambda: add_binary(change, given, details, log.scrubber), in_thread=in_thread)
 
-    change.expect_incarnation, call = await _find_call(log, details["call"])
-    if call:
-        is_cut = details["transient"] and isinstance(given, str)
-        content = await _abridged(log, shrinking, text, call, details["content_type"], budget) if is_cut else text
+    incarnation, call = await _find_call(log, details["call"])
+    change.expect_incarnation = incarnation
+    if call is None:
+        # The call is gone, so only a retry may succeed. The store checks a write's key before its version.
+        change.stands_for({"content": text}, details)
+        expect_version = _IMPOSSIBLE_VERSION
+    else:
+        content = text
+        if details["transient"] and isinstance(given, str):
+            content = await _shrink_transient(log, shrinking, text, call, details["content_type"], budget)
         message = {"role": "tool", "tool_call_id": call.id, "content": content}
         await run(lambda: change.add_message(message, original=text, **details), in_thread=in_thread)
-    else:
-        change.stands_for({"content": text}, details)
+        expect_version = None
+
     try:
-        # With the call gone, only a retry can succeed: its key is checked before the version, which never matches.
-        version, replayed, _ = await log.commit(change, key=key, expect_version=None if call else -1)
+        committed = await log.commit(change, key=key, expect_version=expect_version)
     except VersionConflict:
         raise UnknownCall(details["call"]) from None
-    return Appended(version, replayed, [])
-
-
-async def _abridged(
-    log: Log, shrinking: ShrinkSettings, text: str, call: ToolCall, content_type: str | None, budget: int
-) -> str:
-    """What is kept of a transient result: the most useful for the question that led to its call."""
-    _, earlier = await read_messages(log, before=version_of(call.ref), count=_QUESTION_WITHIN, newest=True)
-    # Not the conversation's memo, where passages of the original would stay.
-    memo = log.cache.memo(log.name, None)
-    query = newest_question(earlier) or as_text(call.arguments or "")
-    payload = Payload(id="", text=text, query=query, content_type=content_type, tool=call.name, origin=TRANSIENT)
-    shrinker, note = Shrinker(shrinking.compressors, memo, TokenCounter()), f"\n[{TRANSIENT}]"
-
-    def within_budget() -> str:
-        kept = shrinker.shrink(payload, budget)
-        if kept == text or TRANSIENT in kept:
-            return kept
-        # A denser layout or a user's compressor may have left no note.
-        kept = shrinker.shrink(payload, budget - shrinker.counter.text(note) - 1)
-        return kept if TRANSIENT in kept else kept + note
-
-    return await with_hints(log, shrinking.advisers, shrinker, within_budget, in_thread=is_large(text))
+    return Appended(committed.version, committed.replayed, [])
 
 
 async def _find_call(log: Log, ref: str) -> tuple[str | None, ToolCall | None]:
-    """The conversation's incarnation, and the call."""
+    """Returns the conversation's incarnation and the call. Both are None if there is no such call."""
     version = version_of(ref)
-    # A rollback may have moved the entry.
-    for after, before in (version - 1, version + 1), (0, None):
-        page, messages = await read_messages(log, after=after, before=before)
-        for message in messages:
-            for call in calls_in(message.to_openai(), message.version, message.id):
-                if page and lasting_part(call.ref) == lasting_part(ref):
-                    return page.head["incarnation"], call
-    return None, None
+    page, messages = await read_messages(log, after=version - 1, before=version + 1)
+    call = _call_among(messages, ref)
+    if call is None:
+        # A rollback may have moved the entry to another version.
+        page, messages = await read_messages(log)
+        call = _call_among(messages, ref)
+    if page is None or call is None:
+        return None, None
+    return page.head["incarnation"], call
+
+
+def _call_among(messages: list[Message], ref: str) -> ToolCall | None:
+    for message in messages:
+        for call in calls_in(message.to_openai(), message.version, message.id):
+            if lasting_part(call.ref) == lasting_part(ref):
+                return call
+    return None
+
+
+async def _shrink_transient(
+    log: Log, shrinking: ShrinkSettings, text: str, call: ToolCall, content_type: str | None, budget: int
+) -> str:
+    """Returns what is kept of a transient result: the part most useful for the question that led to its call."""
+    _, earlier = await read_messages(log, before=version_of(call.ref), count=_QUESTION_WITHIN, newest=True)
+    query = newest_question(earlier) or as_text(call.arguments or "")
+    payload = Payload(id="", text=text, query=query, content_type=content_type, tool=call.name, origin=TRANSIENT)
+    # This memo is thrown away. In the conversation's own, passages of the original would stay.
+    memo = log.cache.memo(log.name, None)
+    counter = TokenCounter()
+    shrinker = Shrinker(shrinking.compressors, memo, counter)
+
+    def shrink_with_note() -> str:
+        kept = shrinker.shrink(payload, budget)
+        if kept == text or TRANSIENT in kept:
+            return kept
+        # A denser layout or a user's compressor has left no note. Make room for one, and for a token at the join.
+        note = f"\n[{TRANSIENT}]"
+        kept = shrinker.shrink(payload, budget - counter.text(note) - 1)
+        return kept if TRANSIENT in kept else kept + note
+
+    return await with_hints(log, shrinking.advisers, shrinker, shrink_with_note, in_thread=is_large(text))
