@@ -86,3 +86,15 @@ async def test_a_missing_user_never_means_everyone(store, conversation):
     with pytest.raises(InvalidInput):
         await store.erase_user(user_id=None)
     assert len((await store.conversations()).items) == 1
+
+
+async def test_a_prompt_under_an_earlier_token_is_not_recorded(store, conversation, erase, mint):
+    earlier = mint()
+    await erase()
+    with use_token(mint(), store=store):
+        await current_conversation().append(user("anew"))
+        await current_conversation().assemble(budget=100, system="kept")
+    with use_token(earlier, store=store):
+        await current_conversation().assemble(budget=100, system="erased text")
+    assert len(await conversation.snapshots()) == 1
+    assert (await conversation.replay()).messages[0]["content"] == "kept"

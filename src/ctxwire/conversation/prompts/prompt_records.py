@@ -65,6 +65,9 @@ async def record(
             logger.warning("A prompt was not recorded: with its documents it has over %d bytes.", limits.MESSAGE_BYTES)
             return
         try:
+            # Its system prompt and documents may hold what was erased.
+            if await log.is_from_before_erasure(page):
+                return
             await log.backend.keep(log.name, page.head["incarnation"], values, settings.snapshots)
         except StoreUnavailable as error:
             logger.warning("A prompt was not recorded: %s", error)
