@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ctxwire.compression.budgeting import Digest, Page, encodable
 from ctxwire.compression.hints import NO_HINTS, Hints, Outline
 from ctxwire.compression.kinds import Payload, read, read_plain
 from ctxwire.compression.media import binary_in, decode, describe_binary
+from ctxwire.compression.page import Digest, Page, encodable
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import TooDeep
-from ctxwire.compression.text.clipping import clip
+from ctxwire.compression.text.excerpts import clip
 from ctxwire.counting import Encoding, TokenCounter
 from ctxwire.errors import BudgetTooSmall, InvalidInput, LimitExceeded
 from ctxwire.model.compressors import Compressor, check_compressors, compressor_for

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ctxwire.compression.budgeting import Digest
+from ctxwire.compression.page import Digest
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.delimited import read_aligned, read_delimited
 from ctxwire.compression.readers.html import read_html
@@ -12,7 +12,7 @@ from ctxwire.compression.readers.values import dump, minified, only, read_framed
 from ctxwire.compression.readers.xml import is_data, read_xml, without_indentation
 from ctxwire.compression.records.digest import Records
 from ctxwire.compression.records.layout import tabulated
-from ctxwire.compression.records.writing import Condense
+from ctxwire.compression.records.writer import Condense
 from ctxwire.compression.text.logs import Log, without_repeats
 from ctxwire.compression.text.prose import Prose, is_prose
 from ctxwire.model.values import media_type

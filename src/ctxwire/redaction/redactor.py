@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.redaction.edits import Edit, Span, applied, merged
 from ctxwire.redaction.emails import find_emails
-from ctxwire.redaction.folding import folded
 from ctxwire.redaction.json_text import find_edits
+from ctxwire.redaction.search_form import folded
 
 _Finder = Callable[[str, str], Iterable[Span]]
 

@@ -7,18 +7,18 @@ from functools import cache, cached_property
 from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
-from ctxwire.compression.budgeting import Lines, Page, Queue
 from ctxwire.compression.hints import MOST_PASSAGES, Hints, Outline, nearness, repeats
 from ctxwire.compression.index import best_first, spread
+from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import dump, quote
-from ctxwire.compression.records.alike import Alike
+from ctxwire.compression.records.decomposition import Shredded
 from ctxwire.compression.records.facts import Facts
 from ctxwire.compression.records.layout import cell
-from ctxwire.compression.records.matching import Matches
-from ctxwire.compression.records.shredding import Shredded
+from ctxwire.compression.records.likeness import Alike
+from ctxwire.compression.records.matches import Matches
 from ctxwire.compression.records.tables import Column, Record, Table
-from ctxwire.compression.records.writing import Condense, Writer, field_name
+from ctxwire.compression.records.writer import Condense, Writer, field_name
 
 # The sections of the output. The place of a record's line ends with its table's number and its row.
 _FIELDS, _ASKED_FACTS, _MATCHES, _FACTS, _TABLES = range(5)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from ctxwire.compression.query import Query
-from ctxwire.compression.records.matching import Matches
+from ctxwire.compression.records.matches import Matches
 from ctxwire.compression.records.scopes import Scope, filters, scopes
 from ctxwire.compression.records.series import PLACES, Fact, Series
 from ctxwire.compression.records.tables import KEY, Column, Table

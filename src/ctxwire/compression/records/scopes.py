@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import dump, quote
-from ctxwire.compression.records.matching import Matches
+from ctxwire.compression.records.matches import Matches
 from ctxwire.compression.records.measures import MONTHS
 from ctxwire.compression.records.tables import KEY, Column, Table
 from ctxwire.compression.units import UNITS

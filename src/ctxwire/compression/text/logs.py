@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, product
 from typing import TypeVar
 
-from ctxwire.compression.budgeting import Lines, Page, Queue
 from ctxwire.compression.hints import Hints, Outline, nearness, repeats, shortlist
 from ctxwire.compression.index import Index, best_first, scaled, spread, summed
+from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
-from ctxwire.compression.text.clipping import GAP, clip
+from ctxwire.compression.text.excerpts import GAP, clip
 from ctxwire.compression.text.quantities import extreme_lines
 from ctxwire.compression.text.stacks import Stacks, abridged
 from ctxwire.compression.text.structure import Structure

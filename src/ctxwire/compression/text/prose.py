@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate, chain
 
-from ctxwire.compression.budgeting import Lines, Page, Queue
 from ctxwire.compression.hints import Hints, Outline, nearness, repeats, shortlist
 from ctxwire.compression.index import Index, best_first, scaled, spread, summed
+from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
-from ctxwire.compression.text.clipping import GAP, clip
+from ctxwire.compression.text.excerpts import GAP, clip
 
 _BOUNDARY = re.compile(
     r"""[.!?。！？\n](?:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from ctxwire.compression.budgeting import Page
+from ctxwire.compression.page import Page
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import dump, quote
 from ctxwire.compression.records.layout import cell
-from ctxwire.compression.records.matching import Matches
+from ctxwire.compression.records.matches import Matches
 from ctxwire.compression.records.tables import KEY, Column, Record, Table
-from ctxwire.compression.text.clipping import GAP, clip
+from ctxwire.compression.text.excerpts import GAP, clip
 
 # Compresses a long string to a number of tokens, as a payload of its own.
 Condense = Callable[[str, int], str]

@@ -2,7 +2,7 @@
 
 import re
 
-from ctxwire.compression.budgeting import Page
+from ctxwire.compression.page import Page
 from ctxwire.compression.query import Query
 
 GAP = "…"
