@@ -5,17 +5,22 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from ctxwire.compression.index import best_first, spread
+from ctxwire.compression.scores import best_first, spread
 
 T = TypeVar("T")
 
+# A model is paid for each passage that it reads.
 MOST_PASSAGES = 256
+# The other half is kept for passages that share no word with the query, which only a model can find.
+MOST_MATCHING_PASSAGES = MOST_PASSAGES // 2
+# Nearness is raised to this power, so that only the nearest passages rival a match of words.
+_NEARNESS_POWER = 3
 
 
 class Outline(NamedTuple):
-    """What a model needs to see of a payload. The same for the same payload and query."""
+    """An outline is what a model needs to see of a payload. The same payload and query give the same outline."""
 
-    # Of records only: each field's name, and an example of its values.
+    # Only records have fields: each field's name, and an example of its values.
     fields: dict[str, str]
     # Records, lines or sentences: those that match the query's words, then a spread of the others.
     passages: list[str]
@@ -23,6 +28,8 @@ class Outline(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Hints:
+    """Hints are what models have said about an outline. Any of them may be missing."""
+
     # Names from the outline, the most important first.
     fields: Sequence[str] = ()
     summary: str | None = None
@@ -35,19 +42,25 @@ NO_HINTS = Hints()
 
 
 def shortlist(scores: dict[int, float], count: int) -> list[int]:
-    """Which of `count` passages go in the outline."""
-    matching = best_first(scores)[: MOST_PASSAGES // 2]
-    return list(dict.fromkeys([*matching, *islice(spread(count), MOST_PASSAGES)]))[:MOST_PASSAGES]
+    """Returns which of `count` passages go in the outline."""
+    matching = best_first(scores)[:MOST_MATCHING_PASSAGES]
+    others = islice(spread(count), MOST_PASSAGES)
+    return list(dict.fromkeys([*matching, *others]))[:MOST_PASSAGES]
 
 
 def nearness(hints: Hints, listed: Sequence[T]) -> dict[T, float]:
-    """From 0 to 1, since each model has its own range. Cubed, so that only the nearest rival a match of words."""
-    low, high = min(hints.similarity, default=0), max(hints.similarity, default=0)
+    """Returns how near each listed passage is to the query, scaled from 0 to 1 since each model has its own range."""
+    low = min(hints.similarity, default=0)
+    high = max(hints.similarity, default=0)
     if not low < high:
         return {}
-    return {at: ((near - low) / (high - low)) ** 3 for at, near in zip(listed, hints.similarity, strict=False)}
+    return {
+        passage: ((similarity - low) / (high - low)) ** _NEARNESS_POWER
+        for passage, similarity in zip(listed, hints.similarity, strict=False)
+    }
 
 
 def repeats(hints: Hints, listed: Sequence[T]) -> dict[T, T]:
-    """Each passage that says the same as an earlier one, and that one."""
-    return {listed[at]: listed[first] for at, first in enumerate(hints.same_as[: len(listed)]) if 0 <= first < at}
+    """Maps each listed passage that says the same as an earlier one to that earlier one."""
+    same_as = hints.same_as[: len(listed)]
+    return {listed[at]: listed[first] for at, first in enumerate(same_as) if 0 <= first < at}

@@ -1,81 +1,65 @@
-"""Finds terms in many short texts. They are searched as one string, so that the regex engine does the looping."""
+"""An index that finds terms in many short texts."""
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
-from ctxwire.compression.query import ALNUM, Query, Term
+from ctxwire.compression.query import Query
+from ctxwire.compression.terms import ALNUM, Term
 from ctxwire.ranking import rarity
 
+# How strongly a text holds a term: as a word in any of its forms, or only as a part of another word.
+WHOLE_WORD = 1.0
+_PART_OF_A_WORD = 0.5
+
 _IS_ALNUM = re.compile(ALNUM).match
-_PARTIAL = 0.5
 
 
 class Index:
+    """An index searches its texts in lower case and as one string, so that the regex engine does the looping."""
+
     def __init__(self, texts: Iterable[str]) -> None:
         self.lowered = list(map(str.lower, texts))
+        # Each text stands between two line breaks of its own, on which a pattern may anchor.
         self._joined = "\n" + "\n\n".join(self.lowered) + "\n"
         self._ends = list(accumulate([len(text) + 2 for text in self.lowered]))
 
     def holding(self, pattern: re.Pattern[str]) -> list[int]:
-        """The texts that match. Each stands between two line breaks."""
-        found, position = [], 0
+        """Returns the numbers of the texts in which the pattern matches."""
+        found = []
+        position = 0
         while match := pattern.search(self._joined, position):
-            found.append(at := bisect_right(self._ends, match.start()))
+            at = bisect_right(self._ends, match.start())
             if at == len(self._ends):
-                return found[:-1]
+                break
+            found.append(at)
             position = self._ends[at]
         return found
 
     def hits(self, term: Term, query: Query) -> dict[int, float]:
-        """The texts that hold the term: 1 for the word in any form, and less for a part of another word."""
+        """Returns the texts that hold the term, and how strongly each does."""
         if term.stem is None:
-            return dict.fromkeys(self.holding(term.pattern), 1.0)
-        joined, found, position = self._joined, {}, 0
+            return dict.fromkeys(self.holding(term.pattern), WHOLE_WORD)
+        joined = self._joined
+        found = {}
+        position = 0
         while match := term.pattern.search(joined, position):
             start, position = match.span()
             at = bisect_right(self._ends, start)
             if not _IS_ALNUM(joined, start - 1) and query.stem(match[0]) == term.stem:
-                found[at], position = 1.0, self._ends[at]
+                found[at] = WHOLE_WORD
+                position = self._ends[at]
             else:
-                found[at] = _PARTIAL
+                found[at] = _PART_OF_A_WORD
         return found
 
     def weighted_hits(self, query: Query) -> list[dict[int, float]]:
-        """For each term, what it adds to the score of each text that holds it."""
+        """Returns, for each term, what it adds to the score of each text that holds it."""
         weighted = []
         for term in query.terms:
-            if found := self.hits(term, query):
+            found = self.hits(term, query)
+            if found:
                 weight = term.weight * rarity(sum(found.values()), len(self.lowered))
                 weighted.append({at: strength * weight for at, strength in found.items()})
         return weighted
-
-
-def summed(scores: Iterable[dict[int, float]]) -> dict[int, float]:
-    total: dict[int, float] = defaultdict(float)
-    for score in scores:
-        for at, value in score.items():
-            total[at] += value
-    return dict(total)
-
-
-def best_first(scores: dict[int, float]) -> list[int]:
-    """Of equals, the earlier comes first."""
-    return sorted(sorted(scores), key=scores.__getitem__, reverse=True)
-
-
-def scaled(scores: dict[int, float], at_least: float = 0) -> dict[int, float]:
-    """So that the best is 1, if it is at least that good."""
-    best = max(max(scores.values(), default=0), at_least) or 1
-    return {at: score / best for at, score in scores.items()}
-
-
-def spread(count: int) -> Iterable[int]:
-    """Every index below `count`: both ends, then ever finer steps, so that any prefix is an even sample."""
-    yield from dict.fromkeys([0, count - 1][:count])
-    step = 1 << count.bit_length()
-    while step > 1:
-        yield from range(step // 2, count - 1, step)
-        step //= 2

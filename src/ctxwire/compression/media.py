@@ -13,12 +13,24 @@ _BINARY = re.compile(
 _BASE64 = re.compile(r"(?:data:([\w.+/-]{0,80})[^,\s]{0,80};base64,)?(?:[A-Za-z0-9+/]{60,}+\r?\n?)++")
 _BASE64_TO_THE_END = re.compile(r"[A-Za-z0-9+/=\r\n]*+\s*").fullmatch
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\ufffd]")
+# Binary content shows itself within this many characters.
 _SAMPLE = 2000
+# Base64 uses most of its alphabet, where lines of hashes or of one letter use no more characters than this.
+_SMALL_ALPHABET = 40
+# Text has less than one control character in so many.
+_CHARACTERS_PER_CONTROL = 10
+# A content type comes from outside, and must not fill the description.
+_LONGEST_MEDIA_TYPE = 80
 
 
 def decode(payload: bytes, content_type: str | None) -> str | None:
-    """The text in the content type's charset, or in UTF-8. None if the payload is binary."""
-    if _is_binary_type(media := media_type(content_type)):
+    """Returns the text in the content type's charset, or else in UTF-8. Returns None if the payload is binary.
+
+    Raises:
+        InvalidInput: The content type is one of text, and the payload is not in its charset.
+    """
+    media = media_type(content_type)
+    if _is_binary_type(media):
         return None
     header = Message()
     header["content-type"] = content_type or ""
@@ -34,17 +46,21 @@ def decode(payload: bytes, content_type: str | None) -> str | None:
 
 
 def describe_binary(size: int, content_type: str | None, unit: str = "bytes") -> str:
-    return f"[Binary content, not shown: {media_type(content_type)[:80] or 'unknown type'}, {size} {unit}]"
+    """Returns the line that stands in a prompt for binary content of this size and type."""
+    media = media_type(content_type)[:_LONGEST_MEDIA_TYPE] or "unknown type"
+    return f"[Binary content, not shown: {media}, {size} {unit}]"
 
 
-def binary_in(text: str, content_type: str | None) -> str | None:
-    """A description, if the text is binary content in base64 or was decoded from some by mistake."""
+def describe_if_binary(text: str, content_type: str | None) -> str | None:
+    """Returns a description if the text is binary content in base64, or was decoded from some by mistake."""
     sample = text[:_SAMPLE]
     start = _BASE64.match(sample)
-    # Lines of hashes or of one letter have too few different characters.
-    if start and (start[1] or len(set(sample)) > 40) and _BASE64_TO_THE_END(text, start.end()):
-        return describe_binary(len(text), start[1] or content_type, "characters of base64")
-    if len(_CONTROL.findall(sample)) * 10 > len(sample):
+    if start:
+        declared_type = start[1]
+        is_plausible = declared_type or len(set(sample)) > _SMALL_ALPHABET
+        if is_plausible and _BASE64_TO_THE_END(text, start.end()):
+            return describe_binary(len(text), declared_type or content_type, "characters of base64")
+    if len(_CONTROL.findall(sample)) * _CHARACTERS_PER_CONTROL > len(sample):
         return describe_binary(len(text), content_type, "characters")
     return None
 

@@ -4,23 +4,30 @@ import re
 
 from ctxwire.compression.index import Index
 
-ROOT_CAUSE, ERROR, COMPLAINT, WARNING = 1.0, 0.7, 0.45, 0.25
+# How bad a text sounds. The more exactly it says what went wrong, the higher it ranks.
+ROOT_CAUSE = 1.0
+_DIAGNOSIS = 0.85
+_ERROR = 0.7
+COMPLAINT = 0.45
+_WARNING = 0.25
 
 
 def _word(start: str, ending: str = "") -> str:
-    # Not as part of a path, a flag or an identifier, and not beside a count of zero.
+    """Returns a pattern for the word, unless it is part of a path, a flag or a name, or is counted as zero."""
     return rf"{start}(?<![\w/.-]{start})(?<!\b0 {start})(?<!\bno {start}){ending}(?![\w/-]|\.\w|\"?[=:] ?\"?0\b)"
 
 
-def _class(suffix: str) -> str:
+def _class_name(suffix: str) -> str:
+    """Returns a pattern for the end of a class's name before its message, as in "KeyError: "."""
     return rf"{suffix}(?<=\w{suffix})(?:: | \[)"
 
 
 # One pattern a word, since only a pattern that starts with a literal is quick to search for.
+# The levels rise, so that a text is left with the highest that it matches.
 _PATTERNS = [
     (level, re.compile(pattern))
     for level, patterns in {
-        WARNING: [_word("warn", "(?:ings?)?"), "警告"],
+        _WARNING: [_word("warn", "(?:ings?)?"), "警告"],
         COMPLAINT: [
             r"not (?:(?<=cannot )|(?<=could not )|found|defined|permitted|allowed|supported|equal|exist|installed)",
             r"no (?<!\wno )(?:such|match|space|module|route|rule)",
@@ -32,7 +39,7 @@ _PATTERNS = [
             r'" 5\d\d ',
             "无法|超时|拒绝",
         ],
-        ERROR: [
+        _ERROR: [
             _word("err", "(?:ors?|!)?"),
             _word("fail", "(?:s|ed|ures?)?"),
             _word("exception"),
@@ -42,10 +49,10 @@ _PATTERNS = [
             r"\n(?:not ok |conflict |\s{0,8}[✕✗✖●] )",
             "错误|失败|异常",
         ],
-        0.85: [
+        _DIAGNOSIS: [
             r"\ne {3,7}\w",
-            _class("error"),
-            _class("exception"),
+            _class_name("error"),
+            _class_name("exception"),
             r"error(?<![\w/.-]error)(?:\[\w{1,12}\]| \w{1,4}\d{1,6})?: ",
             _word("fatal"),
             _word("panic", "(?:ked)?"),
@@ -65,18 +72,15 @@ _ENDS_PASSED = re.compile(r" (?:passed|\.\.\. ok)\b(?!,)").search
 
 
 def severities(index: Index) -> dict[int, float]:
-    """How bad each text sounds. Those that sound fine are left out."""
-    found: dict[int, float] = {}
+    """Returns how bad each text sounds, and leaves out those that sound fine."""
+    levels: dict[int, float] = {}
     for level, pattern in _PATTERNS:
-        found |= dict.fromkeys(index.holding(pattern), level)
-    return {
-        at: level
-        for at, level in found.items()
-        if not (_PASSED(text := index.lowered[at]) or _QUOTED_CODE(text))
-        and (" failed" in text or not _ENDS_PASSED(text))
-    }
-
-
-def template(text: str) -> bytes:
-    """The same for texts that differ only in numbers, times and hashes."""
-    return text.encode(errors="replace").translate(None, b"0123456789abcdef ")
+        levels |= dict.fromkeys(index.holding(pattern), level)
+    troubled = {}
+    for at, level in levels.items():
+        text = index.lowered[at]
+        if _PASSED(text) or _QUOTED_CODE(text):
+            continue
+        if " failed" in text or not _ENDS_PASSED(text):
+            troubled[at] = level
+    return troubled

@@ -6,34 +6,50 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
-from ctxwire.compression.readers.delimited import records_of
+from ctxwire.compression.readers.sheets import sheet_from_rows
 
 _UNSEEN = frozenset(["script", "style", "svg", "template"])
+_STRUCK = frozenset(["del", "s", "strike"])
 _BLOCKS = re.compile(
     r"p|div|h[1-6]|[uod]l|li|dt|pre|table|title|section|article|header|footer|nav|aside|main|blockquote|form|hr|"
     r"figure|figcaption|caption|details|summary|option"
 ).fullmatch
-_LEAST_ROWS, _WIDEST_SPANNED, _MOST_LEVELS, _LONGEST_LABEL = 5, 50, 4, 200
+# A table with fewer rows is more likely layout than data.
+_FEWEST_ROWS = 5
+# More rows of <th> cells than this are not the levels of one heading.
+_MOST_LEVELS = 4
+# A cell that spans rows or columns is copied into each. These limits keep a small page from becoming a huge table.
+_MOST_COLUMNS_SPANNED = 20
+_MOST_COLUMNS_CARRIED_DOWN = 50
+_LONGEST_LABEL = 200
+
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}").fullmatch
-# A place in a heading that the cell to its left spans.
+
+# Control characters mark places in the text while it is gathered.
+# These stand for line breaks until the white space of the source has been collapsed.
+_LINE = "\x00"
+_PARAGRAPH = "\x01"
+# These stand where tags may part two digits, which would otherwise read as one number.
+_BETWEEN_ELEMENTS = "\x02"
+_RAISED = "\x03"
+_LOWERED = "\x04"
+# This is a place in a heading that the cell to its left spans.
 _AS_LEFT = "\x05"
-# Stand for line breaks until the white space of the source has been collapsed.
-_LINE, _PARAGRAPH = "\x00", "\x01"
-# Where tags part two digits, which would otherwise read as one number.
-_BETWEEN_ELEMENTS, _RAISED, _LOWERED = "\x02", "\x03", "\x04"
 _JOINTS = re.compile(r"[\x02-\x04]++")
-_STRUCK = frozenset(["del", "s", "strike"])
 _BREAKS = re.compile(r"[\x00\x01][\x00\x01 ]*")
 
 
 class WebPage(NamedTuple):
+    """A web page is read both as one text, and as tables with the text around them."""
+
     text: str
-    # Those that look like data, by caption or number, and the text that is outside them.
+    # The tables that look like data, as "table1", "table2" and so on.
     tables: dict[str, list[dict[str, str]]]
     other_text: str
 
 
 def read_html(text: str, *, links: bool) -> WebPage:
+    """Returns what a reader of the page would see. With `links`, each link is followed by its address."""
     reader = _Reader(links)
     parser = etree.HTMLParser(target=reader, encoding="utf-8", no_network=True, huge_tree=True)  # type: ignore[arg-type]
     parser.feed(text.encode(errors="replace"))
@@ -43,37 +59,48 @@ def read_html(text: str, *, links: bool) -> WebPage:
 
 
 class _Reader:
-    """A parser target, since a tree would have a limit on its depth that unclosed tags can reach."""
+    """lxml calls this as it parses. A tree would have a limit on its depth, which unclosed tags can reach."""
 
     def __init__(self, links: bool) -> None:
         self.parts: list[str] = []
         self.tables: dict[str, list[dict[str, str]]] = {}
         self._links = links
-        self._hidden = self._verbatim = 0
         self._href = ""
-        # Of the innermost table: where it and its open cell start among the parts, and its rows.
-        self._table = self._cell = 0
-        self._rows: list[list[str]] = []
-        self._width = self._height = 1
-        # By column, the cells that reach down from a row above: their texts, and the last row that they are in.
-        self._reaching: dict[int, tuple[str, int]] = {}
+        # How many elements are open that hide their text, and how many that keep its line breaks.
+        self._hidden = 0
+        self._verbatim = 0
+        # Places among the parts: where the last element ended, and where each table of data starts and ends.
         self._last_end = -1
-        # How many of the first rows have only <th> cells.
-        self._headings = 0
         self._data_tables: list[tuple[int, int]] = []
 
+        # The rest is about the innermost table and its open cell.
+        self._table_start = 0
+        self._rows: list[list[str]] = []
+        # How many of the first rows have only <th> cells.
+        self._heading_rows = 0
+        # By column, the cells that reach down from a row above: their texts, and the last row that they are in.
+        self._reaching: dict[int, tuple[str, int]] = {}
+        self._cell_start = 0
+        self._cell_width = 1
+        self._cell_height = 1
+
     def start(self, tag: str, attributes: dict[str, Any]) -> None:
+        """Handles an opening tag."""
         self._hidden += tag in _UNSEEN
         self._verbatim += tag == "pre"
         if tag in ("td", "th"):
             self.parts.append(" | ")
-            self._cell = len(self.parts)
+            self._cell_start = len(self.parts)
             if tag == "td":
-                self._headings = min(self._headings, max(len(self._rows) - 1, 0))
-            self._width, self._height = min(_span(attributes.get("colspan")), 20), _span(attributes.get("rowspan"))
+                rows_above = max(len(self._rows) - 1, 0)
+                self._heading_rows = min(self._heading_rows, rows_above)
+            self._cell_width = min(_span(attributes.get("colspan")), _MOST_COLUMNS_SPANNED)
+            self._cell_height = _span(attributes.get("rowspan"))
         elif tag == "tr":
             self.parts.append(_LINE)
-            self._headings += self._headings == len(self._rows)
+            # A row right under the heading is part of it, until a <td> shows otherwise.
+            if self._heading_rows == len(self._rows):
+                self._heading_rows += 1
             self._rows.append([])
         elif tag in ("br", "dd"):
             self.parts.append(_LINE)
@@ -84,7 +111,7 @@ class _Reader:
         elif _BLOCKS(tag):
             self.parts.append(_PARAGRAPH)
             if tag == "table":
-                self._table, self._rows, self._reaching, self._headings = len(self.parts), [], {}, 0
+                self._start_table()
         elif tag in _STRUCK:
             self.data("~~")
         elif tag in ("sup", "sub"):
@@ -93,12 +120,13 @@ class _Reader:
             self.parts.append(_BETWEEN_ELEMENTS)
 
     def end(self, tag: str) -> None:
+        """Handles a closing tag."""
         self._hidden -= tag in _UNSEEN
         self._verbatim -= tag == "pre"
         if tag in ("td", "th"):
-            if self._rows and self._cell:
+            if self._rows and self._cell_start:
                 self._end_cell()
-            self._cell = 0
+            self._cell_start = 0
         elif tag == "tr" and self._rows and self._rows[-1]:
             self._carry_down()
         elif tag in _STRUCK:
@@ -113,49 +141,71 @@ class _Reader:
         self._last_end = len(self.parts)
 
     def data(self, text: str) -> None:
+        """Handles the text between tags."""
         if not self._hidden:
             self.parts.append(text.replace("\n", _LINE) if self._verbatim else text)
 
     def close(self) -> None:
-        pass
+        """Does nothing, but lxml requires it."""
 
     def outside_tables(self) -> list[str]:
-        edges = [0, *(edge for table in self._data_tables for edge in table), len(self.parts)]
-        return [part for start, end in zip(edges[::2], edges[1::2], strict=True) for part in self.parts[start:end]]
+        """Returns the parts that are in no table of data."""
+        parts = []
+        position = 0
+        for start, end in self._data_tables:
+            parts += self.parts[position:start]
+            position = end
+        return parts + self.parts[position:]
+
+    def _start_table(self) -> None:
+        self._table_start = len(self.parts)
+        self._rows = []
+        self._reaching = {}
+        self._heading_rows = 0
 
     def _end_cell(self) -> None:
         self._carry_down()
-        row, own = self._rows[-1], " ".join(_joined(self.parts[self._cell :]).split())
-        for text in [own, *[_AS_LEFT if self._headings == len(self._rows) else ""] * (self._width - 1)]:
-            if self._height > 1 and len(row) < _WIDEST_SPANNED:
+        row = self._rows[-1]
+        own_text = " ".join(_joined(self.parts[self._cell_start :]).split())
+        filler = _AS_LEFT if self._heading_rows == len(self._rows) else ""
+        for text in [own_text] + [filler] * (self._cell_width - 1):
+            if self._cell_height > 1 and len(row) < _MOST_COLUMNS_CARRIED_DOWN:
                 # An amount that came again in each row would be added as often. The first column holds labels.
                 is_once = len(text) > _LONGEST_LABEL or (row and _AMOUNT(text))
-                self._reaching[len(row)] = "" if is_once else text, len(self._rows) + self._height - 1
+                last_row = len(self._rows) + self._cell_height - 1
+                self._reaching[len(row)] = ("" if is_once else text, last_row)
             row.append(text)
 
     def _carry_down(self) -> None:
+        """Adds to the open row the cells that reach down into its next places."""
         row = self._rows[-1]
-        while (above := self._reaching.get(len(row))) and above[1] >= len(self._rows):
-            row.append(above[0])
+        while len(row) in self._reaching:
+            text, last_row = self._reaching[len(row)]
+            if last_row < len(self._rows):
+                break
+            row.append(text)
 
     def _end_table(self) -> None:
-        rows = list(map(tuple, [*_one_heading(self._rows[: self._headings]), *self._rows[self._headings :]]))
-        if len(self._rows) >= _LEAST_ROWS and (found := records_of(rows, is_certain=True)):
-            self.tables[f"table{len(self.tables) + 1}"] = found.records
-            self._data_tables.append((self._table, len(self.parts)))
-            self.parts += [f"{_PARAGRAPH}{line}" for line in found.notes]
+        if len(self._rows) >= _FEWEST_ROWS:
+            heading = _merge_heading_levels(self._rows[: self._heading_rows])
+            rows = list(map(tuple, heading + self._rows[self._heading_rows :]))
+            sheet = sheet_from_rows(rows, is_certain=True)
+            if sheet:
+                self.tables[f"table{len(self.tables) + 1}"] = sheet.records
+                self._data_tables.append((self._table_start, len(self.parts)))
+                self.parts += [f"{_PARAGRAPH}{line}" for line in sheet.notes]
         self._rows = []
 
 
-def _one_heading(rows: list[list[str]]) -> list[list[str]]:
-    """Any titles, then the levels of the heading as one row: "sales" over "2023" is "sales 2023"."""
+def _merge_heading_levels(rows: list[list[str]]) -> list[list[str]]:
+    """Returns any titles, then the levels of the heading as one row: "sales" over "2023" is "sales 2023"."""
     plain = [[cell.replace(_AS_LEFT, "") for cell in row] for row in rows]
-    first = next((at for at, row in enumerate(plain) if len(row) - row.count("") > 1), len(rows))
-    if not 1 < len(rows) - first <= _MOST_LEVELS:
+    titles = next((at for at, row in enumerate(plain) if len(row) - row.count("") > 1), len(rows))
+    if not 1 < len(rows) - titles <= _MOST_LEVELS:
         return plain
-    levels = [accumulate(row, _spanning) for row in rows[first:]]
-    columns = zip_longest(*levels, fillvalue="")
-    return [*plain[:first], [" ".join(dict.fromkeys(filter(None, column))) for column in columns]]
+    levels = [accumulate(row, _spanning) for row in rows[titles:]]
+    names = [" ".join(dict.fromkeys(filter(None, column))) for column in zip_longest(*levels, fillvalue="")]
+    return [*plain[:titles], names]
 
 
 def _spanning(left: str, cell: str) -> str:
@@ -166,13 +216,20 @@ def _span(attribute: str | None) -> int:
     return int(attribute) if attribute and re.fullmatch(r"[1-9][0-9]{0,3}", attribute) else 1
 
 
-def _joint(found: re.Match[str]) -> str:
-    before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() : found.end() + 1]
+def _joint(marks: re.Match[str]) -> str:
+    """Returns what to put where tags stood: nothing, unless they parted two numbers."""
+    before = marks.string[marks.start() - 1 : marks.start()]
+    after = marks.string[marks.end() : marks.end() + 1]
     if not (before.isdigit() and (after.isdigit() or after in ("-", "−"))):
         return ""
-    return "^" if _RAISED in found[0] else "_" if _LOWERED in found[0] else " "
+    if _RAISED in marks[0]:
+        return "^"
+    return "_" if _LOWERED in marks[0] else " "
 
 
 def _joined(parts: list[str]) -> str:
-    text = " ".join(_JOINTS.sub(_joint, "".join(parts)).split())
-    return _BREAKS.sub(lambda found: "\n\n" if _PARAGRAPH in found[0] else "\n", text).replace(" \n", "\n").strip()
+    """Joins the parts, collapses their white space, and turns the marks in them into text."""
+    text = _JOINTS.sub(_joint, "".join(parts))
+    text = " ".join(text.split())
+    text = _BREAKS.sub(lambda marks: "\n\n" if _PARAGRAPH in marks[0] else "\n", text)
+    return text.replace(" \n", "\n").strip()

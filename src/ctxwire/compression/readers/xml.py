@@ -11,18 +11,25 @@ from ctxwire.compression.readers.values import MAX_DEPTH, TEXT, TooDeep
 
 _INDENTATION = re.compile(r">[ \t\r]*+\n\s*+(?=<)")
 _BETWEEN_DIGITS = re.compile(r"\0(?<=\d\0)(?=\d)")
+# lxml looks each attribute up by its name, which takes quadratic time. From this many, XPath is used instead.
+_MANY_ATTRIBUTES = 100
 
 
 def read_xml(text: str) -> dict[str, Any] | None:
-    """None if it is malformed or declares entities, which libxml2 would expand in attributes whatever it is told."""
+    """Returns the root element's value under its name, or None if the text is malformed or declares entities.
+
+    Entities are refused because libxml2 would expand them in attributes, whatever it is told.
+    """
     root = _parse(text)
     return None if root is None else {_local(root.tag): _value(root, 1)}
 
 
-def is_data(text: str) -> bool:
-    """Whether plain values say all that it does. They lose the markup in a sentence, and the order of mixed tags."""
+def is_plain_data(text: str) -> bool:
+    """Returns whether plain values say all that the XML does. They lose inline markup and the order of mixed tags."""
     root = _parse(text)
-    for element in () if root is None else root.iter("*"):
+    if root is None:
+        return True
+    for element in root.iter("*"):
         runs = [tag for tag, _ in groupby(child.tag for child in element)]
         if runs and (len(set(runs)) < len(runs) or _has_text(element)):
             return False
@@ -30,7 +37,7 @@ def is_data(text: str) -> bool:
 
 
 def without_indentation(text: str) -> str:
-    # In these, white space between tags is content.
+    """Removes the indentation between tags, unless the document has parts in which white space is content."""
     return text if "<![CDATA[" in text or "xml:space" in text else _INDENTATION.sub(">", text)
 
 
@@ -55,8 +62,8 @@ def _value(element: etree._Element, depth: int) -> Any:
     value: dict[str, Any] = _attributes(element)
     children = [child for child in element if type(child.tag) is str]
     if children and _has_text(element):
-        # Markup within a sentence.
-        text, children = _BETWEEN_DIGITS.sub(" ", "\0".join(map(str, element.itertext()))).replace("\0", "").strip(), []
+        text = _running_text(element)
+        children = []
     for child in children:
         name = _local(child.tag)
         item = _value(child, depth + 1) if len(child) or child.keys() else (child.text or "").strip()
@@ -71,14 +78,21 @@ def _value(element: etree._Element, depth: int) -> Any:
     return value | {TEXT: text} if text else value
 
 
+def _running_text(element: etree._Element) -> str:
+    """Returns a sentence without the markup in it. Digits that only a tag parted get a space between them."""
+    marked = "\0".join(map(str, element.itertext()))
+    return _BETWEEN_DIGITS.sub(" ", marked).replace("\0", "").strip()
+
+
 def _attributes(element: etree._Element) -> dict[str, str]:
-    if not (names := element.keys()):
+    names = element.keys()
+    if not names:
         return {}
-    # lxml looks each value up by its name, which takes quadratic time.
-    values: Any = element.values() if len(names) < 100 else element.xpath("@*")
+    values: Any = element.values() if len(names) < _MANY_ATTRIBUTES else element.xpath("@*")
     short = list(map(_local, names))
     # Two namespaces may have the same name.
-    return dict(zip(short if len(set(short)) == len(short) else map(str, names), map(str, values), strict=True))
+    keys = short if len(set(short)) == len(short) else map(str, names)
+    return dict(zip(keys, map(str, values), strict=True))
 
 
 def _has_text(element: etree._Element) -> bool:
@@ -87,4 +101,5 @@ def _has_text(element: etree._Element) -> bool:
 
 @lru_cache(maxsize=512)
 def _local(name: str) -> str:
+    """Returns the name without its namespace."""
     return name.rpartition("}")[2]

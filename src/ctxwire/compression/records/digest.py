@@ -8,7 +8,6 @@ from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
 from ctxwire.compression.hints import MOST_PASSAGES, Hints, Outline, nearness, repeats
-from ctxwire.compression.index import best_first, spread
 from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import dump, quote
@@ -19,6 +18,7 @@ from ctxwire.compression.records.likeness import Alike
 from ctxwire.compression.records.matches import Matches
 from ctxwire.compression.records.tables import Column, Record, Table
 from ctxwire.compression.records.writer import Condense, Writer, field_name
+from ctxwire.compression.scores import best_first, spread
 
 # The sections of the output. The place of a record's line ends with its table's number and its row.
 _FIELDS, _ASKED_FACTS, _MATCHES, _FACTS, _TABLES = range(5)
@@ -58,8 +58,8 @@ class Records:
         """How much each table matters, the most first: by its size, and by whether the query speaks of it."""
         weights = {}
         for table in sorted(self._tables[1:], key=lambda table: -len(table.records) * len(table.columns))[:200]:
-            named = max(self._query.names(column.name) for column in table.columns[:200]) if table.columns else 0
-            named += self._query.names(table.path.rpartition(".")[2] or table.path) + 0.3 * (not table.parent)
+            named = max(self._query.name_score(column.name) for column in table.columns[:200]) if table.columns else 0
+            named += self._query.name_score(table.path.rpartition(".")[2] or table.path) + 0.3 * (not table.parent)
             spelled = any(column in self._matches.spelled for column in table.columns)
             weights[table] = math.log(1 + len(table.records)) ** 0.5 * (1.5 + named + 0.3 * spelled)
         top = max(weights.values(), default=1)
@@ -105,8 +105,8 @@ class Records:
         for at, (table, share) in enumerate(shares.items()):
             part = share / sum(shares.values())
             queues.append(Queue(2 * part, self._row_offers(table, part), handicap=80 if at else 30))
-        page.fill(queues, gaps=False)
-        page.fill([Queue(1, self._remaining_offers(best))], gaps=False)
+        page.fill(queues, marks_gaps=False)
+        page.fill([Queue(1, self._remaining_offers(best))], marks_gaps=False)
         self._settle()
 
     def render(self, lines: Lines) -> str:
@@ -253,12 +253,12 @@ class Records:
         """As many columns as let every row fit, but never so few that a row says nothing. In the payload's order."""
         left, chosen = max(tokens / len(table.records), _LEAST_ROW_TOKENS), set[Column]()
         for column in ranked:
-            is_rare = column.fill < 0.3 and self._query.names(column.name) < 0.6 and len(ranked) > 12
+            is_rare = column.fill < 0.3 and self._query.name_score(column.name) < 0.6 and len(ranked) > 12
             if (is_rare and chosen) or any(column.values == other.values for other in chosen):
                 continue
             sample = [value[:200] for value in column.sample[:6]]
             cost = 0.5 + column.fill * self._page.cost(",".join(sample)) / len(sample) * (3 if column.is_list else 1)
-            if cost <= left or len(chosen) < 2 or (len(chosen) < 5 and self._query.names(column.name) > 0.6):
+            if cost <= left or len(chosen) < 2 or (len(chosen) < 5 and self._query.name_score(column.name) > 0.6):
                 chosen.add(column)
                 left -= cost
             elif left < 1:

@@ -44,11 +44,11 @@ class Facts:
         if size < (2 if query.wants_facts else 5):
             return
         for column in table.columns[:_MOST_COLUMNS] if query.wants_sum else ():
-            if column.is_constant and column.is_summable and (strength := query.names(column.name)):
+            if column.is_constant and column.is_summable and (strength := query.name_score(column.name)):
                 yield 1.4 * strength, Series(column, scope.rows, _subject(table, scope)).total
         filtered = {one.column for one in self._filters if one.strength >= 0.7}
         varying = [column for column in table.columns if len(column.counts) > 1 or column.fill < 1]
-        named = {column: query.names(column.name) for column in varying[:500] if column.name != KEY}
+        named = {column: query.name_score(column.name) for column in varying[:500] if column.name != KEY}
         columns = sorted(named, key=lambda column: -named[column])[:_MOST_COLUMNS]
         groups = [column for column in columns if column.variety < 0.9 and named[column] > 0.5 and not column.measure][
             :2

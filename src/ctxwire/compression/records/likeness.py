@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from ctxwire.compression.records.tables import KEY, Column, Table
-from ctxwire.compression.trouble import template
+from ctxwire.compression.templates import template
 
 _MOST_COLUMNS = 12
 

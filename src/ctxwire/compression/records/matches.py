@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import accumulate, chain
 
 from ctxwire.compression.index import Index
-from ctxwire.compression.query import Query, Term
+from ctxwire.compression.query import Query
 from ctxwire.compression.records.tables import Column, Record, Table
+from ctxwire.compression.terms import Term
 from ctxwire.compression.trouble import severities
 from ctxwire.ranking import rarity
 
@@ -48,7 +49,7 @@ class Matches:
         by_text: dict[str, Cells] = defaultdict(dict)
         for column, values in self.spelled.items():
             for value in values:
-                by_text[value.lower()].setdefault(column, {})[value] = 0.6 + 0.4 * query.names(column.name)
+                by_text[value.lower()].setdefault(column, {})[value] = 0.6 + 0.4 * query.name_score(column.name)
         for cells in by_text.values():
             self._add(self._rows(cells), 0.8)
 

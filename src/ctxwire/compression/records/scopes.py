@@ -107,7 +107,7 @@ def _spelled(matches: Matches, query: Query) -> Iterator[Filter]:
     spans = {query.spans[value.lower()] for values in matches.spelled.values() for value in values}
     parts = {one for one in spans if any(one != other and other[0] <= one[0] and one[1] <= other[1] for other in spans)}
     for column, values in matches.spelled.items():
-        named = query.names(column.name)
+        named = query.name_score(column.name)
         for value in values:
             start, end = span = query.spans[value.lower()]
             is_chance = len(value) < 4 and not named and (value.isdigit() or value != query.text[start:end])
@@ -133,7 +133,7 @@ def _contained(matches: Matches, query: Query, taken: list[tuple[int, int]]) -> 
             else:
                 condition = f"{column.name} contains {quote(text)}"
             if values and len(condition) < 200:
-                strength = 0.55 + 0.15 * query.names(column.name) + 0.1 * (" " in text) - 0.2 * column.is_opaque
+                strength = 0.55 + 0.15 * query.name_score(column.name) + 0.1 * (" " in text) - 0.2 * column.is_opaque
                 found.append(Filter(column, condition, set(column.rows_with(values)), strength, span))
     return found
 
@@ -143,7 +143,7 @@ def _compared(columns: list[Column], query: Query) -> Iterator[Filter]:
         for found in islice(pattern.finditer(query.lower), 2):
             asked = Decimal(found[1].replace(",", ""))
             unit = UNITS.get(word[1]) if (word := _NEXT_WORD(query.lower, found.end(1))) else None
-            for column in sorted(columns, key=lambda column: -query.names(column.name))[:12]:
+            for column in sorted(columns, key=lambda column: -query.name_score(column.name))[:12]:
                 if not (measure := column.measure) or (measure.is_time and not 1900 < asked < 2100):
                     continue
                 limit, own = asked, UNITS.get(measure.unit.lower())
@@ -154,7 +154,7 @@ def _compared(columns: list[Column], query: Query) -> Iterator[Filter]:
                     for value, amount in measure.of.items()
                     if compare(amount.year if isinstance(amount, datetime) else amount, limit)
                 }
-                if (named := query.names(column.name)) or (values and not column.is_id):
+                if (named := query.name_score(column.name)) or (values and not column.is_id):
                     condition = f"{column.name}{' year' * measure.is_time} {sign} {limit:f} {measure.unit}".rstrip()
                     yield Filter(column, condition, set(column.rows_with(values)), 0.6 + 0.45 * named, found.span())
 
@@ -163,14 +163,14 @@ def _between(columns: list[Column], query: Query) -> Iterator[Filter]:
     if not (found := _BETWEEN.search(query.lower)):
         return
     low, high = sorted(Decimal(limit.replace(",", "")) for limit in found.groups())
-    for column in sorted(columns, key=lambda column: -query.names(column.name))[:12]:
+    for column in sorted(columns, key=lambda column: -query.name_score(column.name))[:12]:
         if measure := column.measure:
             values = {
                 value
                 for value, amount in measure.of.items()
                 if low <= (amount.year if isinstance(amount, datetime) else amount) <= high
             }
-            if ((named := query.names(column.name)) or not column.is_id) and values:
+            if ((named := query.name_score(column.name)) or not column.is_id) and values:
                 condition = f"{low} <= {column.name}{' year' * measure.is_time} <= {high} {measure.unit}".rstrip()
                 yield Filter(column, condition, set(column.rows_with(values)), 0.65 + 0.4 * named, found.span())
 
@@ -181,7 +181,7 @@ def _days(columns: list[Column], query: Query) -> Iterator[Filter]:
             for column in columns:
                 if (measure := column.measure) and measure.is_time:
                     values = {value for value, moment in measure.of.items() if compare(str(moment)[:10], found[1])}
-                    strength = 1 + 0.1 * query.names(column.name)
+                    strength = 1 + 0.1 * query.name_score(column.name)
                     condition = f"date of {column.name} {sign} {found[1]}"
                     yield Filter(column, condition, set(column.rows_with(values)), strength, found.span())
 
@@ -198,19 +198,19 @@ def _periods(columns: list[Column], query: Query) -> Iterator[Filter]:
                 }
                 condition = f"{column.name} in {year}{f'-{month:02}' * bool(month)}"
                 if values:
-                    strength = 0.93 + 0.1 * query.names(column.name)
+                    strength = 0.93 + 0.1 * query.name_score(column.name)
                     yield Filter(column, condition, set(column.rows_with(values)), strength, found.span())
 
 
 def _flags(columns: list[Column], query: Query) -> Iterator[Filter]:
     """A query seldom uses a flag's own name, so the first few are tried anyway. So is having a rare field."""
     for number, column in enumerate(columns, 1):
-        named, span = query.names(column.name.rpartition(".")[2]), (-2 * number, 1 - 2 * number)
+        named, span = query.name_score(column.name.rpartition(".")[2]), (-2 * number, 1 - 2 * number)
         if column.is_flag and (named or (query.wants_facts and column.fill > 0.9)):
             for value in column.counts:
                 strength = (0.54 + 0.4 * named) * (1 if value.lower() in ("true", "yes") else 0.85)
                 yield Filter(column, f"{column.name}={value}", set(column.rows_with({value})), strength, span)
-        elif column.fill < 0.9 and query.wants_count and (named := query.names(column.name)) > 0.5:
+        elif column.fill < 0.9 and query.wants_count and (named := query.name_score(column.name)) > 0.5:
             rows = set(column.rows)
             yield Filter(column, f"{column.name} is present", rows, 0.65 * named, span)
             yield Filter(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any
 
-from ctxwire.compression.readers.values import Number, TooDeep, only, read_json
+from ctxwire.compression.readers.values import Number, TooDeep, one_or_list, read_json
 
 CONTAINERS = frozenset([dict, list])
 _WIDEST_ROW = 200
@@ -86,7 +86,7 @@ def embedded(value: Any) -> Any:
         values = read_json(value)
     except TooDeep:
         return value
-    return embedded(only(values)) if values else value
+    return embedded(one_or_list(values)) if values else value
 
 
 def _are_alike(values: list[Any]) -> bool:

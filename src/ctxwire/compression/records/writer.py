@@ -60,7 +60,7 @@ class Writer:
         }
         hit = {column for column, values in found.items() if not matching.get(column, set()).isdisjoint(values)}
         first = {*record.table.identities[:2], *(column for column in hit if not column.is_opaque)}
-        order = sorted(found, key=lambda column: column not in first and self._query.names(column.name) < 0.6)
+        order = sorted(found, key=lambda column: column not in first and self._query.name_score(column.name) < 0.6)
         long = [column for column in order if not column.is_list and len(found[column][0]) > 5 * _CELL_TOKENS]
         long = [column for column in long if column in hit] or long
         long, fields, left = long[:3], {}, tokens
@@ -80,7 +80,7 @@ class Writer:
         plain = [
             column for column in self.columns(table) if not (column.is_opaque or column.is_list or column.is_constant)
         ]
-        asked = [column for column in plain if self._query.names(column.name) > 0.4]
+        asked = [column for column in plain if self._query.name_score(column.name) > 0.4]
         columns = dict.fromkeys([about, *table.identities[: 2 if self._page.room < 2000 else 3], *asked[:3]])
         fields = {column: self._value(column, record.row) for column in columns if column.at(record.row)}
         if about.is_list and about.measure:
@@ -113,7 +113,7 @@ class Writer:
     def _columns(self, table: Table) -> list[Column]:
         """The most important first."""
         columns = [column for column in table.columns if not column.is_derived]
-        usual = sorted(columns, key=lambda column: -self._query.names(column.name) - column.fill)[:_MOST_COLUMNS]
+        usual = sorted(columns, key=lambda column: -self._query.name_score(column.name) - column.fill)[:_MOST_COLUMNS]
         return sorted(usual, key=self._importance, reverse=True)
 
     def _importance(self, column: Column) -> float:
@@ -122,7 +122,7 @@ class Writer:
         return (
             3 * (column in column.table.identities[:1])
             + (column in column.table.identities)
-            + (2 * self._query.names(column.name) + 1.5 * (column in self._matches.spelled) + information)
+            + (2 * self._query.name_score(column.name) + 1.5 * (column in self._matches.spelled) + information)
             * (0.3 if column.is_opaque else 1)
             * (0.1 if column.is_constant else 1)
             + (0 if rank is None else 1 + 1 / (rank + 1))

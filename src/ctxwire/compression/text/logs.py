@@ -8,14 +8,16 @@ from itertools import chain, groupby, product
 from typing import TypeVar
 
 from ctxwire.compression.hints import Hints, Outline, nearness, repeats, shortlist
-from ctxwire.compression.index import Index, best_first, scaled, spread, summed
+from ctxwire.compression.index import Index
 from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
+from ctxwire.compression.scores import best_first, scale_scores, spread, sum_scores
+from ctxwire.compression.templates import template
 from ctxwire.compression.text.excerpts import GAP, clip
 from ctxwire.compression.text.quantities import extreme_lines
 from ctxwire.compression.text.stacks import Stacks, abridged
 from ctxwire.compression.text.structure import Structure
-from ctxwire.compression.trouble import COMPLAINT, ROOT_CAUSE, severities, template
+from ctxwire.compression.trouble import COMPLAINT, ROOT_CAUSE, severities
 
 K = TypeVar("K")
 
@@ -62,8 +64,8 @@ class Log:
         self._structure = Structure(lines, self._stacks)
         self._templates = list(map(template, lines))
         self._alike = Counter(self._templates)
-        scores = {at: score * self._brevity(at) for at, score in summed(self._index.weighted_hits(query)).items()}
-        self._relevance = scaled(scores, at_least=_TELLING)
+        scores = {at: score * self._brevity(at) for at, score in sum_scores(self._index.weighted_hits(query)).items()}
+        self._relevance = scale_scores(scores, at_least=_TELLING)
         self._counted: set[bytes] = set()
         self._last_marked: dict[bytes, int] = {}
 
@@ -72,7 +74,7 @@ class Log:
 
     def fill(self, page: Page, hints: Hints) -> None:
         query, listed = self._query, shortlist(self._relevance, len(self._lines))
-        relevance = summed([self._relevance, nearness(hints, listed)]) if hints.similarity else self._relevance
+        relevance = sum_scores([self._relevance, nearness(hints, listed)]) if hints.similarity else self._relevance
         for at, first in repeats(hints, listed).items():
             self._templates[at] = self._templates[first]
         self._alike = Counter(self._templates)
@@ -103,12 +105,12 @@ class Log:
         ending = _first_seen([at for at in last[:15] if not self._stacks.is_frame(at)], self._templates, set())
         queues.append(Queue(0.7, self._offers(page, chain(summaries[:2], ending), {}), handicap=15 * (not summaries)))
         queues.append(Queue(0.5, self._offers(page, self._one_of_each(), {}), handicap=40))
-        page.fill(queues, gaps=True)
+        page.fill(queues, marks_gaps=True)
 
         # What room is left goes to lines that were folded, if they differ at all.
         shown = {self._lines[at] for (at,) in page.lines if at >= 0}
         rest = chain(best_first(severity), best_first(relevance), spread(len(self._lines)))
-        page.fill([Queue(1, self._offers(page, _first_seen(rest, self._lines, shown), {}))], gaps=True)
+        page.fill([Queue(1, self._offers(page, _first_seen(rest, self._lines, shown), {}))], marks_gaps=True)
 
     def render(self, lines: Lines) -> str:
         return "\n".join(

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import accumulate, chain
 
 from ctxwire.compression.hints import Hints, Outline, nearness, repeats, shortlist
-from ctxwire.compression.index import Index, best_first, scaled, spread, summed
+from ctxwire.compression.index import Index
 from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
+from ctxwire.compression.scores import best_first, scale_scores, spread, sum_scores
 from ctxwire.compression.text.excerpts import GAP, clip
 
 _BOUNDARY = re.compile(
@@ -65,8 +66,8 @@ class Prose:
 
     def fill(self, page: Page, hints: Hints) -> None:
         listed = shortlist(self._scores, len(self._sentences))
-        scores = summed([self._scores, nearness(hints, listed)])
-        page.fill([Queue(1, self._offers(page, scores, set(repeats(hints, listed))))], gaps=True)
+        scores = sum_scores([self._scores, nearness(hints, listed)])
+        page.fill([Queue(1, self._offers(page, scores, set(repeats(hints, listed))))], marks_gaps=True)
 
     def render(self, lines: Lines) -> str:
         parts = [line if (at - 1,) in lines or not at else f"{GAP} {line}" for (at,), line in sorted(lines.items())]
@@ -89,7 +90,7 @@ class Prose:
 
     def _score(self, terms: list[dict[int, float]]) -> dict[int, float]:
         """Each term counts once for a sentence: fully if it is there, and in part if it is near."""
-        own = summed(terms)
+        own = sum_scores(terms)
         seeds = best_first(own)[:_SEEDS]
         near = {at + step for at in seeds for step in range(-3, 7)}.intersection(range(len(self._sentences)))
         scores = dict(own)
@@ -103,7 +104,7 @@ class Prose:
                         carries = together or (step > 0 and _HEADING.match(self._sentences[at - step]))
                         lent = max(lent, hits[at - step] * share * (1 if carries else 0.6))
                 scores[at] = scores.get(at, 0) + lent
-        return scaled({at: score for at, score in scores.items() if score})
+        return scale_scores({at: score for at, score in scores.items() if score})
 
 
 def _sentences(text: str) -> list[str]:

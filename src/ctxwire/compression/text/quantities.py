@@ -27,10 +27,10 @@ def extreme_lines(lowered: list[str], query: Query, relevance: dict[int, float])
             kind, _, factor = UNITS[unit]
             seconds = 3600 * int(hours or 0) + 60 * int(minutes or 0)
             series[kind].append((seconds + float(number.replace(",", "")) * float(factor), at))
-    if not any(query.names(kind) and len(found) > 2 for kind, found in series.items()):
+    if not any(query.name_score(kind) and len(found) > 2 for kind, found in series.items()):
         series |= _bare_numbers(lowered)
 
-    kinds = sorted(series, key=lambda kind: (-query.names(kind), -len(series[kind])))[:8]
+    kinds = sorted(series, key=lambda kind: (-query.name_score(kind), -len(series[kind])))[:8]
     pick = heapq.nsmallest if query.wants_low else heapq.nlargest
     rankings, near = [], 0.6 * max(relevance.values(), default=0)
     for kind in kinds:

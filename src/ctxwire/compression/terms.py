@@ -1,0 +1,158 @@
+"""The terms of a query: its words, their parts and their pairs, each with a weight and a pattern to search for."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+# Chinese and Japanese put no spaces between words.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+ALNUM = rf"[^\W_{_UNSPACED}]"
+_LETTER = rf"[^\W\d_{_UNSPACED}]"
+
+UNSPACED_RUN = re.compile(rf"[{_UNSPACED}]+")
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
+# The parts of "parseHTTPHeader2" are "parse", "HTTP", "Header" and "2".
+WORD_PART = re.compile(rf"[A-Z]+(?![a-z])|[A-Z]?(?:(?![A-Z]){_LETTER})+|\d+")
+# A path, an address or an id is one word, with its punctuation.
+_COMPOUND = re.compile(rf"{ALNUM}+(?:[-_./:@+]+{ALNUM}+)*")
+_FUNCTION_WORDS = re.compile(
+    "a|about|all|also|am|an|and|any|are|as|at|be|been|but|by|can|could|did|do|does|for|from|give|goes|got|had|has|have|"
+    "he|her|here|him|his|how|i|if|in|into|is|it|its|m|many|me|much|my|of|on|or|our|per|please|s|she|should|show|so|some|"
+    "t|tell|than|that|the|their|them|then|there|these|they|this|those|to|us|was|we|went|were|what|when|where|which|who|"
+    "whom|whose|why|will|with|would|you|your"
+)
+# These say what kind of answer is wanted, more than they say what it is about.
+_ASKING_WORDS = re.compile(r"fail\w*|errors?|wrong|problems?|caus\w+|happen\w*|lines?|ones?|get|most|exact\w*")
+_CHINESE_QUESTION = re.compile("为什么|什么时候|什么|怎么样?|怎样|多少|哪[个些里家一]?|如何|请问|[谁吗呢]")
+_CHINESE_PARTICLES = "的是了在有"
+
+# What a term weighs. Pairs and parts only add to the words that they are made from, so they weigh less.
+WORD_WEIGHT = 1
+_PAIR_WEIGHT = 0.5
+_ASKING_WORD_WEIGHT = 0.45
+_PART_WEIGHT = 0.35
+# These are by the number of characters. Most Chinese words have two, and one alone is ambiguous.
+_UNSPACED_WEIGHTS = {1: 0.25, 2: 0.8}
+# From this weight up, a term says what the query is about, and is worth counting or filtering by.
+TOPICAL_WEIGHT = 0.5
+
+# A word is cut here, which keeps its pattern small.
+LONGEST_WORD = 120
+# Fewer letters than this turn up by chance inside other words.
+_SHORTEST_ROOT = 3
+# A shorter word with a digit is more likely an amount than an id.
+_SHORTEST_ID = 4
+
+Stem = Callable[[str], str]
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    """A term is something to search a payload for."""
+
+    text: str
+    weight: float
+    # It is matched against lower case. It starts with a literal, which lets the regex engine skip ahead.
+    pattern: re.Pattern[str]
+    # Only a word has a stem. A match with another stem, or inside another word, counts for less.
+    stem: str | None = None
+
+
+def spaced_terms(text: str, stem: Stem) -> list[Term]:
+    """Returns the terms of the text's words. Whole words come last, so that they override a part spelt the same."""
+    words = [word[:LONGEST_WORD] for word in _COMPOUND.findall(text)]
+    parts = []
+    wholes = []
+    for word in words:
+        if is_function_word(word):
+            continue
+        weight = _ASKING_WORD_WEIGHT if _ASKING_WORDS.fullmatch(word.lower()) else WORD_WEIGHT
+        wholes.append(_word_term(word.lower(), weight, stem))
+        pieces = WORD_PART.findall(word) if word.isalnum() else re.findall(f"{ALNUM}+", word)
+        if len(pieces) > 1 and not NUMBER.fullmatch(word):
+            parts += [_word_term(piece.lower(), _PART_WEIGHT, stem) for piece in pieces if len(piece) >= _SHORTEST_ROOT]
+    pairs = [
+        _pair_term(first, second, stem)
+        for first, second in pairwise(word.lower() for word in words)
+        if (first + second).isalnum() and not (is_function_word(first) or is_function_word(second))
+    ]
+    return [*parts, *pairs, *wholes]
+
+
+def unspaced_terms(text: str) -> list[Term]:
+    """Returns a term for each Chinese or Japanese character of the text, and for each two in a row."""
+    runs = UNSPACED_RUN.findall(_CHINESE_QUESTION.sub(" ", text))
+    terms = []
+    for size, weight in _UNSPACED_WEIGHTS.items():
+        grams = [run[at : at + size] for run in runs for at in range(len(run) - size + 1)]
+        terms += [Term(gram, weight, re.compile(gram)) for gram in grams if gram not in _CHINESE_PARTICLES]
+    return terms
+
+
+def id_terms(text: str) -> list[Term]:
+    """Returns a term for each word of the text that looks like an id."""
+    return [_literal_term(word.lower(), WORD_WEIGHT) for word in _COMPOUND.findall(text) if is_id(word)]
+
+
+def is_id(word: str) -> bool:
+    """Returns whether the word has a digit and the length of an id."""
+    return _SHORTEST_ID <= len(word) <= LONGEST_WORD and any(map(str.isdigit, word))
+
+
+def is_function_word(word: str) -> bool:
+    """Returns whether it is a word such as "the". One in capitals may be a code, such as the state OR."""
+    return bool(_FUNCTION_WORDS.fullmatch(word.lower())) and not (len(word) > 1 and word.isupper())
+
+
+def common_start(first: str, second: str) -> str:
+    """Returns the longest text with which both words begin."""
+    length = 0
+    most = min(len(first), len(second))
+    while length < most and first[length] == second[length]:
+        length += 1
+    return first[:length]
+
+
+def _word_term(word: str, weight: float, stem: Stem) -> Term:
+    """Returns a term that finds a word in any of its forms, or a number with any trailing zeros."""
+    if NUMBER.fullmatch(word):
+        zeros = "0*" if "." in word else r"(?:\.0+)?"
+        number = re.escape(word)
+        return Term(word, weight, re.compile(rf"{number}(?<![\d.]{number}){zeros}(?!\.?\d)"))
+    if not word.isalpha() or len(word) < _SHORTEST_ROOT:
+        return _literal_term(word, weight)
+    root = _root(word, stem)
+    letter = _letter_class(word)
+    # The shortest roots count only at the start of a word.
+    boundary = "" if len(root) > _SHORTEST_ROOT else f"(?<!{letter}{root})"
+    return Term(word, weight, re.compile(rf"{root}{boundary}{letter}{{0,20}}"), stem(word))
+
+
+def _pair_term(first: str, second: str, stem: Stem) -> Term:
+    """Returns a term that finds two words side by side, as in "order id", "order_id" and "orderId"."""
+    pattern = rf"{_root(first, stem)}{_letter_class(first)}{{0,6}}[\W_]{{0,4}}{second}"
+    return Term(f"{first} {second}", _PAIR_WEIGHT, re.compile(pattern))
+
+
+def _literal_term(word: str, weight: float) -> Term:
+    """Returns a term that finds the word only as it is spelt, and not within another."""
+    text = re.escape(word)
+    neighbour = "[a-z0-9]" if word.isascii() else r"[^\W_]"
+    return Term(word, weight, re.compile(rf"{text}(?<!{neighbour}{text})(?!{neighbour})"))
+
+
+def _root(word: str, stem: Stem) -> str:
+    """Returns what all forms of the word start with."""
+    root = common_start(word, stem(word))
+    if len(root) < _SHORTEST_ROOT:
+        return word
+    # A last "i" or "e" comes and goes, as in "cities" and "city", or "time" and "timing".
+    if len(root) > _SHORTEST_ROOT and root[-1] in "ie":
+        return root[:-1]
+    return root
+
+
+def _letter_class(word: str) -> str:
+    # This is not `_LETTER`, whose wide ranges take a millisecond to compile each time.
+    return "[a-z]" if word.isascii() else r"[^\W\d_]"
