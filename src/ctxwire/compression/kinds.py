@@ -15,8 +15,10 @@ from ctxwire.compression.readers.xml import is_plain_data, read_xml, without_ind
 from ctxwire.compression.records.digest import Records
 from ctxwire.compression.records.layout import tabulated
 from ctxwire.compression.records.writer import Condense
-from ctxwire.compression.text.logs import Log, without_repeats
-from ctxwire.compression.text.prose import Prose, is_prose
+from ctxwire.compression.text.log_lines import without_repeats
+from ctxwire.compression.text.logs import Log
+from ctxwire.compression.text.prose import Prose
+from ctxwire.compression.text.sentences import is_prose
 from ctxwire.model.values import media_type
 
 _HTML = re.compile(r"<!doctype html|<(?:html|head|body|div|p|table|article|h[1-6]|ul|section|main)[\s>]", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""Shortens one line."""
+"""Shortens one line to excerpts of it."""
 
 import re
 
@@ -9,30 +9,55 @@ GAP = "…"
 # Half of a number would read as another number.
 _BROKEN_WORD = re.compile(r"[\w.,:-]*", re.ASCII)
 
+# A character takes at most about this many tokens, so a text that is short enough fits without being counted.
+MOST_TOKENS_PER_CHARACTER = 3
+# This usual figure only sizes a sample, on which the text's own is measured.
+_CHARACTERS_PER_TOKEN = 4
+# The rest of the text may be denser than the sample, so only this share of the tokens is planned for.
+_PLANNED_SHARE = 0.9
+# The width is divided into shares. The start says what the line is, and gets three. The end and each match get one.
+_SHARES_OF_START = 3
+_MOST_MATCHES = 2
+
 
 def clip(text: str, tokens: float, query: Query, page: Page) -> str:
-    """Its start, its end, and what surrounds the query's terms, in about that many tokens."""
-    if len(text) <= tokens / 3 or page.fits(text, tokens):
+    """Returns the text's start, its end, and what surrounds the query's terms, in about that many tokens."""
+    if len(text) <= tokens / MOST_TOKENS_PER_CHARACTER or page.fits(text, tokens):
         return text
     tokens = max(tokens, 1)
-    sample = text[: int(tokens * 4) + 1]
-    width = int(0.9 * tokens * len(sample) / page.cost(sample))
-    lowered = text.lower()
-    longest_first = sorted(query.terms, key=lambda term: -len(term.text) * term.weight)
-    places = [found.start() for term in longest_first if (found := term.pattern.search(lowered, width // 2))][:2]
-    share = width // (len(places) + 4)
-    spans = sorted([(0, 3 * share), *((at - share // 4, at + share) for at in places), (len(text) - share, len(text))])
+    sample = text[: int(tokens * _CHARACTERS_PER_TOKEN) + 1]
+    width = int(_PLANNED_SHARE * tokens * len(sample) / page.cost(sample))
 
+    # A match within half the width is in the first excerpt anyway.
+    matches = _term_positions(text, query, width // 2)[:_MOST_MATCHES]
+    share = width // (_SHARES_OF_START + len(matches) + 1)
+    lead_in = share // 4
+    spans = [(0, _SHARES_OF_START * share), (len(text) - share, len(text))]
+    spans += [(at - lead_in, at + share) for at in matches]
+    return GAP.join(_whole_words(text, start, end) for start, end in _merge_overlaps(sorted(spans)))
+
+
+def _term_positions(text: str, query: Query, start: int) -> list[int]:
+    """Returns where each of the query's terms is first found from `start` on, the most telling term first."""
+    lowered = text.lower()
+    terms = sorted(query.terms, key=lambda term: -len(term.text) * term.weight)
+    matches = (term.pattern.search(lowered, start) for term in terms)
+    return [match.start() for match in matches if match]
+
+
+def _merge_overlaps(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     merged = [spans[0]]
     for start, end in spans[1:]:
-        if start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        last_start, last_end = merged[-1]
+        if start <= last_end:
+            merged[-1] = (last_start, max(end, last_end))
         else:
             merged.append((start, end))
-    return GAP.join(_whole_words(text, start, end) for start, end in merged)
+    return merged
 
 
 def _whole_words(text: str, start: int, end: int) -> str:
+    """Returns that part of the text, less any word that its edges cut."""
     part = text[start:end]
     if start > 0:
         part = _BROKEN_WORD.sub("", part, count=1)

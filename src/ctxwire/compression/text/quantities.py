@@ -16,35 +16,62 @@ _UNIT = "|".join(sorted(UNITS, key=len, reverse=True))
 _WITH_UNIT = re.compile(rf"[ (=:\[\t](?=\d)(?:{_MINUTES})?({_GROUPED}) ?({_UNIT})(?![\w/])")
 _BARE = re.compile(rf"[ =:](-?{_NUMBER})(?![^\s,;)}}])")
 _LABEL = re.compile(r"([^\W\d]\w*)\"? ?[=:]? ?$")
+
+# A ranking has this many lines, and so many kinds of measurement are ranked.
 _PLACES = 5
+_MOST_KINDS = 8
+# Fewer values are no series, and their greatest says nothing.
+_FEWEST_VALUES = 3
+# A line matches the query if it has more than this share of the best line's relevance.
+_MATCHING_SHARE = 0.6
+# A number's label is looked for in this many characters before it.
+_LABEL_REACH = 24
+
+# For each kind of measurement, its values and the lines that they are on.
+_Series = dict[str, list[tuple[float, int]]]
 
 
 def extreme_lines(lowered: list[str], query: Query, relevance: dict[int, float]) -> Iterator[int]:
-    """By kind of measurement: the winners first, then the runners-up. Among matching lines, and among all."""
-    series: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    """Yields the line that wins in each kind of measurement, then the runners-up.
+
+    Each kind is ranked twice: among all lines, and among those that match the query.
+    """
+    series = _numbers_with_units(lowered)
+    if not any(query.name_score(kind) and len(values) >= _FEWEST_VALUES for kind, values in series.items()):
+        series |= _bare_numbers(lowered)
+
+    kinds = sorted(series, key=lambda kind: (-query.name_score(kind), -len(series[kind])))[:_MOST_KINDS]
+    pick = heapq.nsmallest if query.wants_low else heapq.nlargest
+    threshold = _MATCHING_SHARE * max(relevance.values(), default=0)
+    rankings = []
+    for kind in kinds:
+        matching = [found for found in series[kind] if relevance.get(found[1], 0) > threshold]
+        rankings += [pick(_PLACES, series[kind]), pick(_PLACES, matching)]
+    for place in range(_PLACES):
+        for ranking in rankings:
+            if place < len(ranking):
+                _, at = ranking[place]
+                yield at
+
+
+def _numbers_with_units(lowered: list[str]) -> _Series:
+    """Returns the times, sizes and percentages, each in its base unit."""
+    series = defaultdict(list)
     for at, line in enumerate(lowered):
         for hours, minutes, number, unit in _WITH_UNIT.findall(line):
             kind, _, factor = UNITS[unit]
             seconds = 3600 * int(hours or 0) + 60 * int(minutes or 0)
             series[kind].append((seconds + float(number.replace(",", "")) * float(factor), at))
-    if not any(query.name_score(kind) and len(found) > 2 for kind, found in series.items()):
-        series |= _bare_numbers(lowered)
-
-    kinds = sorted(series, key=lambda kind: (-query.name_score(kind), -len(series[kind])))[:8]
-    pick = heapq.nsmallest if query.wants_low else heapq.nlargest
-    rankings, near = [], 0.6 * max(relevance.values(), default=0)
-    for kind in kinds:
-        matching = [found for found in series[kind] if relevance.get(found[1], 0) > near]
-        rankings += [pick(_PLACES, series[kind]), pick(_PLACES, matching)]
-    for place in range(_PLACES):
-        yield from (ranking[place][1] for ranking in rankings if place < len(ranking))
+    return series
 
 
-def _bare_numbers(lowered: list[str]) -> dict[str, list[tuple[float, int]]]:
-    """By the word before them, or else by their place in the line."""
+def _bare_numbers(lowered: list[str]) -> _Series:
+    """Returns the numbers that have no unit, grouped by the word before them or else by their place in the line."""
     series = defaultdict(list)
     for at, line in enumerate(lowered):
-        for place, found in enumerate(_BARE.finditer(line)):
-            label = _LABEL.search(line[max(found.start(1) - 24, 0) : found.start(1)])
-            series[label[1] if label else f"#{place}"].append((float(found[1]), at))
-    return {kind: found for kind, found in series.items() if len(found) > 2}
+        for place, number in enumerate(_BARE.finditer(line)):
+            start = number.start(1)
+            label = _LABEL.search(line[max(start - _LABEL_REACH, 0) : start])
+            kind = label[1] if label else f"#{place}"
+            series[kind].append((float(number[1]), at))
+    return {kind: values for kind, values in series.items() if len(values) >= _FEWEST_VALUES}
