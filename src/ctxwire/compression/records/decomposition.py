@@ -1,26 +1,39 @@
 """Takes a value of any shape apart into tables. It works a column at a time, which keeps the loops in C."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from ctxwire.compression.readers.values import MAX_DEPTH, TEXT, Number, TooDeep, dump, is_total
+from ctxwire.compression.readers.values import MAX_DEPTH, TEXT, Number, TooDeep, as_records, dump, is_total
 from ctxwire.compression.records import shapes
 from ctxwire.compression.records.tables import KEY, VALUE, Column, Table
 
 _LITERALS = {True: Number("true"), False: Number("false")}
-_LONGEST_PATH, _LONGEST_FIELD = 200, 300
+# A longer path loses its start, so that deep nesting cannot make every name huge.
+_LONGEST_PATH = 200
+# An object or a list of plain values is shown as one field, if it is within these numbers of items and characters.
+_MOST_ITEMS_IN_FIELD = 12
+_LONGEST_FIELD = 300
+# An object of numbers by name has no more totals than this. Any further ones are taken for data.
+_MOST_TOTALS = 3
+# In a list of numbers up to this length each place means something, as in coordinates.
+_LONGEST_TUPLE = 4
 
 
-class Shredded:
+class Decomposition:
+    """This takes a value apart as it is made, and raises `TooDeep` if the value is nested too deeply.
+
+    Attributes:
+        tables: The tables of records, each after the table that holds it.
+        loose: What is in none of those, as a table with one field in each row: its path and its value.
+    """
+
     def __init__(self, value: Any) -> None:
-        # Each after the table that holds it.
         self.tables: list[Table] = []
         self._paths: list[str] = []
         self._values: list[Any] = []
         self._walk(value, "", 0)
-        # What is in no table, by its path.
         self.loose = Table("", self._values, self._paths)
         if self._paths:
             rows = range(len(self._paths))
@@ -28,22 +41,28 @@ class Shredded:
             self.loose.columns = [Column(self.loose, KEY, rows, self._paths), Column(self.loose, VALUE, rows, texts)]
 
     def _walk(self, value: Any, path: str, depth: int, siblings: dict[str, Any] | None = None) -> None:
+        """Looks for tables in a value that is in none yet."""
         if depth > MAX_DEPTH:
             raise TooDeep
-        value = shapes.embedded(value)
+        value = shapes.unwrap_json(value)
         if type(value) not in shapes.CONTAINERS or _is_small(value):
             self._paths.append(path)
             self._values.append(value)
         elif type(value) is list:
             self._walk_list(value, path, depth, siblings or {})
-        elif keys := shapes.parallel_lists(value):
+        else:
+            self._walk_object(value, path, depth)
+
+    def _walk_object(self, value: dict[str, Any], path: str, depth: int) -> None:
+        keys = shapes.parallel_lists(value)
+        if keys:
             rows = zip(*(value[key] for key in keys), strict=True)
-            self._add(Table(path, list(map(dict, map(zip, repeat(keys), rows)))), depth)
+            self._add(Table(path, as_records(keys, rows)), depth)
             for key in sorted(value.keys() - keys):
                 self._walk(value[key], _joined(path, key), depth + 1)
         elif shapes.is_keyed(value):
             # Among numbers by name, their own total would be counted twice.
-            totals = [key for key in filter(is_total, value) if type(value[key]) is Number][:3]
+            totals = [key for key in filter(is_total, value) if type(value[key]) is Number][:_MOST_TOTALS]
             records = {key: item for key, item in value.items() if key not in totals} if totals else value
             self._add(Table(path, list(records.values()), list(records)), depth)
             for key in totals:
@@ -55,12 +74,13 @@ class Shredded:
     def _walk_list(self, items: list[Any], path: str, depth: int, siblings: dict[str, Any]) -> None:
         if len(items) == 1:
             self._walk(items[0], path, depth + 1)
-        elif not (width := shapes.row_width(items)):
-            self._add(Table(path, items), depth)
-        elif (header := shapes.names_beside(siblings, width)) or not shapes.has_header(items):
-            self._add(Table(path, items, header=header), depth)
-        else:
+            return
+        width = shapes.row_width(items)
+        header = shapes.names_beside(siblings, width) if width else []
+        if width and not header and shapes.has_header(items):
             self._add(Table(path, items[1:], header=items[0]), depth)
+        else:
+            self._add(Table(path, items, header=header), depth)
 
     def _add(self, table: Table, depth: int) -> None:
         self.tables.append(table)
@@ -70,15 +90,16 @@ class Shredded:
         self._split(table, "", rows, table.records, depth + 1)
 
     def _split(self, table: Table, name: str, rows: Sequence[int], values: Sequence[Any], depth: int) -> None:
-        """`values` are what the rows hold at one place."""
+        """Makes columns, or inner tables, of the values that the rows hold at one place."""
         if depth > MAX_DEPTH:
             raise TooDeep
-        if values and shapes.embedded(values[0]) is not values[0]:
-            values = list(map(shapes.embedded, values))
+        if values and shapes.unwrap_json(values[0]) is not values[0]:
+            values = list(map(shapes.unwrap_json, values))
         kinds = set(map(type, values))
         if type(None) in kinds or (kinds.isdisjoint(shapes.CONTAINERS) and "" in values):
             present = [at for at, value in enumerate(values) if value is not None and value != ""]
-            rows, values = [rows[at] for at in present], [values[at] for at in present]
+            rows = [rows[at] for at in present]
+            values = [values[at] for at in present]
         if not values:
             return
         # XML cannot tell a list of one from a single value, nor text from an element that has only text.
@@ -98,49 +119,58 @@ class Shredded:
         if shapes.are_keyed(objects, are_records=not name):
             records = list(chain.from_iterable(map(dict.values, objects)))
             keys = list(chain.from_iterable(objects))
-            self._add(Table(_joined(table.path, name or "*"), records, keys, table, _owners(rows, objects)), depth)
+            path = _joined(table.path, name or "*")
+            self._add(Table(path, records, keys, parent=table, parent_rows=_owners(rows, objects)), depth)
             return
-        columns: dict[str, tuple[Any, Any]] = defaultdict(lambda: ([], []))
-        if len(set(map(tuple, objects))) == 1:
-            # Not zip(*...), whose iterator for each record would set off full collections.
-            cells = list(chain.from_iterable(map(dict.values, objects)))
-            columns = {key: (rows, cells[at :: len(objects[0])]) for at, key in enumerate(objects[0])}
-        else:
-            for row, item in zip(rows, objects, strict=True):
-                for key, value in item.items():
-                    column = columns[key]
-                    column[0].append(row)
-                    column[1].append(value)
-        for key, column in columns.items():
-            self._split(table, name if key == TEXT else _joined(name, key), *column, depth + 1)
+        for key, (key_rows, values) in _transpose(rows, objects).items():
+            self._split(table, name if key == TEXT else _joined(name, key), key_rows, values, depth + 1)
 
     def _split_lists(self, table: Table, name: str, rows: Sequence[int], lists: list[list[Any]], depth: int) -> None:
         width = shapes.row_width(lists)
         items = list(chain.from_iterable(lists))
         kinds = set(map(type, items))
-        # A row of a table, or a few numbers whose places mean something, such as coordinates.
-        if width and (
-            (not name and not kinds <= shapes.CONTAINERS) or (width < 5 and Number in kinds <= {Number, str})
-        ):
+        are_rows = not name and not kinds <= shapes.CONTAINERS
+        are_tuples = width <= _LONGEST_TUPLE and Number in kinds and kinds <= {Number, str}
+        if width and (are_rows or are_tuples):
             for at in range(width):
                 place = table.header[at] if table.header and not name else f"{name}[{at}]"
                 self._split(table, place[-_LONGEST_PATH:], rows, items[at::width], depth + 1)
             return
+        owners = _owners(rows, lists)
         if kinds.isdisjoint(shapes.CONTAINERS):
-            self._split(table, name, _owners(rows, lists), items, depth + 1)
+            self._split(table, name, owners, items, depth + 1)
         else:
-            self._add(Table(_joined(table.path, name), items, None, table, _owners(rows, lists)), depth)
+            self._add(Table(_joined(table.path, name), items, parent=table, parent_rows=owners), depth)
+        # Lengths are worth a column if they differ, and the lists are not mostly empty.
         if not width and len(items) > len(lists) / 2:
             lengths = list(map(Number, map(len, lists)))
             table.columns.append(Column(table, f"length of {name or VALUE}", rows, lengths, is_derived=True))
 
 
+def _transpose(rows: Sequence[int], objects: list[dict[str, Any]]) -> Mapping[str, tuple[Sequence[int], list[Any]]]:
+    """Returns, for each key, the rows that have it and their values."""
+    have_same_keys = len(set(map(tuple, objects))) == 1
+    if have_same_keys:
+        # This avoids zip(*...), whose iterator for each record would set off full collections.
+        cells = list(chain.from_iterable(map(dict.values, objects)))
+        keys = objects[0]
+        return {key: (rows, cells[at :: len(keys)]) for at, key in enumerate(keys)}
+    columns: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
+    for row, item in zip(rows, objects, strict=True):
+        for key, value in item.items():
+            key_rows, values = columns[key]
+            key_rows.append(row)
+            values.append(value)
+    return columns
+
+
 def _is_small(value: Any) -> bool:
     items = value.values() if type(value) is dict else value
-    return len(items) <= 12 and shapes.is_flat(items) and bool(dump(value, _LONGEST_FIELD))
+    return len(items) <= _MOST_ITEMS_IN_FIELD and shapes.is_flat(items) and bool(dump(value, _LONGEST_FIELD))
 
 
 def _owners(rows: Sequence[int], containers: Sequence[Any]) -> list[int]:
+    """Returns each row as many times as its container has items."""
     return list(chain.from_iterable(map(repeat, rows, map(len, containers))))
 
 

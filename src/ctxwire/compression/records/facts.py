@@ -2,93 +2,205 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from ctxwire.compression.query import Query
+from ctxwire.compression.records.filters import SURE, find_filters
 from ctxwire.compression.records.matches import Matches
-from ctxwire.compression.records.scopes import Scope, filters, scopes
+from ctxwire.compression.records.scopes import WHOLE_TABLE, Scope, find_scopes
 from ctxwire.compression.records.series import PLACES, Fact, Series
-from ctxwire.compression.records.tables import KEY, Column, Table
+from ctxwire.compression.records.tables import KEY, NEARLY_UNIQUE, Column, Table
 
-_MOST_TABLES, _MOST_COLUMNS, _MOST_FACTS = 8, 40, 60
+# These bound the time. A filter may come from a table that is too minor to have facts of its own.
+_MOST_TABLES = 8
+_MOST_FILTERED_TABLES = 24
+_MOST_SCORED_COLUMNS = 500
+_MOST_COLUMNS = 40
+_MOST_GROUPINGS = 2
+_MOST_FACTS = 60
 
+# A reader can see so few records for themselves. They get no scope, or no statistics, unless the query asks for facts.
+_FEWEST_ROWS_FOR_UNASKED_SCOPE = 3
+_FEWEST_ROWS_FOR_UNASKED_FACTS = 5
+_FEWEST_ROWS_FOR_FACTS = 2
+
+
+class _Priority(NamedTuple):
+    """A kind of fact has one priority if the query asks for that kind, and another if it does not."""
+
+    asked: float
+    unasked: float
+
+    def given(self, is_asked: bool) -> float:
+        """Returns the one that applies."""
+        return self.asked if is_asked else self.unasked
+
+
+_COUNT = _Priority(asked=1.6, unasked=1)
+_COUNTS_BY_VALUE = _Priority(asked=1.1, unasked=0.65)
+_EXTREME = _Priority(asked=1.3, unasked=0.55)
+_TOTAL = _Priority(asked=1.4, unasked=0.45)
+# Where currencies are mixed, the totals by currency come just before the total of them all.
+_TOTALS_BY_UNIT = _Priority(asked=1.45, unasked=0.46)
+_TOTALS_BY_GROUP = _Priority(asked=0.9, unasked=0.5)
+# A count gives way where the query asks for another kind of fact.
+_COUNT_BESIDE_OTHER_FACTS = 0.3
+# The query may have been misread, so the other end and the runners-up follow the extreme that it asks for.
+_OTHER_END_FACTOR = 0.75
+_RUNNER_UP = 0.5
+
+# A column's rank, up to 1, rests mostly on whether the query names it, and a little on how many records have it.
+_UNNAMED_RANK = 0.35
+_NAME_BONUS = 0.65
+_SPARSE_RANK = 0.8
+_COVERAGE_BONUS = 0.2
+# The values of a column that the query surely filters on are worth counting, even if it does not name the column.
+_FILTERED_RANK = 0.7
+# These facts are seldom wanted: lengths of lists unless clearly named, extremes of ids and times, counts of amounts.
+_LENGTH_FACTOR = 0.4
+_CLEARLY_NAMED = 0.7
+_ID_FACTOR = 0.4
+_TIME_FACTOR = 0.8
+_COUNTED_AMOUNT_FACTOR = 0.4
+# Totals are grouped only by a column whose name scores more than this.
+_NAMED = 0.5
+
+# A category has at most this many values. Numbers must have fewer, as ratings do.
+_MOST_CATEGORIES = 30
+_MOST_NUMERIC_CATEGORIES = 6
+# Values of this many characters cost too much to list.
+_TOO_WIDE_TO_LIST = 80
+# A column above this rank has many of its values listed, and any other only a few.
+_RANK_FOR_LONG_LIST = 0.6
+_LONG_LIST = 40
+_SHORT_LIST = 8
+
+# A plan is the priority of a fact, and a function that computes it.
 Plan = tuple[float, Callable[[], Fact | None]]
 
 
 class Facts:
+    """Iterating over this yields facts about some tables, first those that the query is likeliest to need.
+
+    Every fact is planned beforehand, which is cheap. Each is computed only when it is reached.
+    """
+
     def __init__(self, weights: dict[Table, float], matches: Matches, query: Query) -> None:
         self._query = query
-        self._tables = dict(list(weights.items())[:_MOST_TABLES])
-        self._filters = filters(list(weights)[: 3 * _MOST_TABLES], matches, query)
+        self._weights = dict(list(weights.items())[:_MOST_TABLES])
+        self._filters = find_filters(list(weights)[:_MOST_FILTERED_TABLES], matches, query)
+        self._filtered_columns = {one.column for one in self._filters if one.strength >= SURE}
 
     def __iter__(self) -> Iterator[Fact]:
-        """Those that the query is likeliest to need come first. Each is computed only when it is reached."""
         plans: list[Plan] = []
-        for table, weight in self._tables.items():
-            found = scopes(table, self._filters)
-            if not self._query.wants_facts:
-                found = [*(scope for scope in found[:-1][:1] if len(scope.rows or ()) > 2), found[-1]]
-            plans += [
-                (rank * weight * one.strength**2, make) for one in found for rank, make in self._plans(table, one)
-            ]
+        for table, weight in self._weights.items():
+            for scope in self._scopes(table):
+                for priority, compute in self._plan_scope(table, scope):
+                    plans.append((priority * weight * scope.strength**2, compute))
         plans.sort(key=lambda plan: -plan[0])
-        for _, make in plans[:_MOST_FACTS]:
-            if fact := make():
+        for _, compute in plans[:_MOST_FACTS]:
+            fact = compute()
+            if fact:
                 yield fact
 
-    def _plans(self, table: Table, scope: Scope) -> Iterator[Plan]:
+    def _scopes(self, table: Table) -> list[Scope]:
+        scopes = find_scopes(table, self._filters)
+        if not self._query.wants_facts:
+            scopes = [scope for scope in scopes[:1] if len(scope.rows or ()) >= _FEWEST_ROWS_FOR_UNASKED_SCOPE]
+        return [*scopes, WHOLE_TABLE]
+
+    def _plan_scope(self, table: Table, scope: Scope) -> Iterator[Plan]:
+        """Plans the count of the scope's records, and the facts of their columns."""
         query = self._query
+        subject = _subject(table, scope)
         size = len(table.records if scope.rows is None else scope.rows)
         if query.wants_count or size > 1:
-            counting = 1.6 if query.wants_count else 0.3 if query.wants_facts else 1
-            yield counting, partial(Fact, f"count of {_subject(table, scope)}: {size}")
-        if size < (2 if query.wants_facts else 5):
+            priority = _COUNT.given(query.wants_count)
+            if query.wants_facts and not query.wants_count:
+                priority = _COUNT_BESIDE_OTHER_FACTS
+            yield priority, partial(Fact, f"count of {subject}: {size}")
+        if size < (_FEWEST_ROWS_FOR_FACTS if query.wants_facts else _FEWEST_ROWS_FOR_UNASKED_FACTS):
             return
-        for column in table.columns[:_MOST_COLUMNS] if query.wants_sum else ():
-            if column.is_constant and column.is_summable and (strength := query.name_score(column.name)):
-                yield 1.4 * strength, Series(column, scope.rows, _subject(table, scope)).total
-        filtered = {one.column for one in self._filters if one.strength >= 0.7}
-        varying = [column for column in table.columns if len(column.counts) > 1 or column.fill < 1]
-        named = {column: query.name_score(column.name) for column in varying[:500] if column.name != KEY}
-        columns = sorted(named, key=lambda column: -named[column])[:_MOST_COLUMNS]
-        groups = [column for column in columns if column.variety < 0.9 and named[column] > 0.5 and not column.measure][
-            :2
-        ]
-        for column in columns:
-            rank = (0.35 + 0.65 * named[column]) * (0.8 + 0.2 * column.fill)
-            rank *= 0.4 if column.is_derived and named[column] < 0.7 else 1
-            is_own_filter = any(condition.startswith(f"{column.name}=") for condition in scope.conditions)
-            if is_own_filter or (column.is_derived and not query.wants_facts):
-                continue
-            series = Series(column, scope.rows, _subject(table, scope))
-            if column.measure and len(column.counts) > 1:
-                yield from self._measured(series, rank * (0.4 if column.is_id else 1), groups)
-            is_category = len(column.counts) <= (6 if column.measure else 30) and not column.is_opaque
-            if column.variety < 0.9 and column.width < 80 and (is_category or named[column] or column in filtered):
-                rank = max(rank, 0.7 * (column in filtered)) * (1 if is_category or not column.measure else 0.4)
-                asked = 1.1 if query.wants_count else 0.65
-                yield rank * asked, partial(series.counts, 40 if rank > 0.6 else 8)
 
-    def _measured(self, series: Series, rank: float, groups: list[Column]) -> Iterator[Plan]:
-        query, column = self._query, series.column
-        is_time = bool(column.measure and column.measure.is_time)
-        asked = 1.3 if query.wants_extreme else 0.55
-        rank *= 0.8 if is_time else 1
-        for is_low in (query.wants_low, not query.wants_low):
-            yield rank * asked, partial(series.extreme, 0, is_low=is_low)
-            asked *= 0.75
+        # The only fact of a constant column is its total.
+        if query.wants_sum:
+            for column in table.columns[:_MOST_COLUMNS]:
+                if column.is_constant and column.is_summable and query.name_score(column.name):
+                    yield _TOTAL.asked * query.name_score(column.name), Series(column, scope.rows, subject).total
+
+        columns = self._varying_columns(table)
+        groupings = list(filter(self._is_grouping, columns))[:_MOST_GROUPINGS]
+        for column in columns:
+            is_fixed_by_scope = any(condition.startswith(f"{column.name}=") for condition in scope.conditions)
+            if is_fixed_by_scope or (column.is_derived and not query.wants_facts):
+                continue
+            series = Series(column, scope.rows, subject)
+            rank = self._rank(column)
+            if column.measure and len(column.counts) > 1:
+                yield from self._plan_measures(series, rank, groupings)
+            yield from self._plan_counts(series, rank)
+
+    def _varying_columns(self, table: Table) -> list[Column]:
+        """Returns the columns in which records differ, first those that the query names."""
+        varying = [column for column in table.columns if len(column.counts) > 1 or column.coverage < 1]
+        columns = [column for column in varying[:_MOST_SCORED_COLUMNS] if column.name != KEY]
+        return sorted(columns, key=lambda column: -self._query.name_score(column.name))[:_MOST_COLUMNS]
+
+    def _is_grouping(self, column: Column) -> bool:
+        return column.variety < NEARLY_UNIQUE and self._query.name_score(column.name) > _NAMED and not column.measure
+
+    def _rank(self, column: Column) -> float:
+        named = self._query.name_score(column.name)
+        rank = (_UNNAMED_RANK + _NAME_BONUS * named) * (_SPARSE_RANK + _COVERAGE_BONUS * column.coverage)
+        if column.is_derived and named < _CLEARLY_NAMED:
+            rank *= _LENGTH_FACTOR
+        return rank
+
+    def _plan_measures(self, series: Series, rank: float, groupings: list[Column]) -> Iterator[Plan]:
+        """Plans the extremes of amounts or moments, and the totals of amounts."""
+        query = self._query
+        column = series.column
+        if column.is_id:
+            rank *= _ID_FACTOR
+        if column.is_time:
+            rank *= _TIME_FACTOR
+
+        priority = _EXTREME.given(query.wants_extreme)
+        yield rank * priority, partial(series.extreme, 0, is_low=query.wants_low)
+        yield rank * (priority * _OTHER_END_FACTOR), partial(series.extreme, 0, is_low=not query.wants_low)
         if query.wants_extreme:
             for place in range(1, PLACES):
-                yield rank * 0.5 / place**0.5, partial(series.extreme, place, is_low=query.wants_low)
-        if column.is_summable:
-            units = column.table.unit_column if series.mixes_units else None
-            if units:
-                yield rank * (1.45 if query.wants_sum else 0.46), partial(series.totals_by, units)
-            yield rank * (1.4 if query.wants_sum else 0.45), series.total
-            for group in groups:
-                if group not in (column, units) and not group.is_list and query.wants_facts:
-                    yield rank * (0.9 if query.wants_sum else 0.5), partial(series.totals_by, group)
+                yield rank * _RUNNER_UP / place**0.5, partial(series.extreme, place, is_low=query.wants_low)
+
+        if not column.is_summable:
+            return
+        unit_column = column.table.unit_column if series.mixes_units else None
+        if unit_column:
+            yield rank * _TOTALS_BY_UNIT.given(query.wants_sum), partial(series.totals_by, unit_column)
+        yield rank * _TOTAL.given(query.wants_sum), series.total
+        if query.wants_facts:
+            for group in groupings:
+                if group not in (column, unit_column) and not group.is_list:
+                    yield rank * _TOTALS_BY_GROUP.given(query.wants_sum), partial(series.totals_by, group)
+
+    def _plan_counts(self, series: Series, rank: float) -> Iterator[Plan]:
+        """Plans the count of records by value, for a category or a column that the query speaks of."""
+        column = series.column
+        if column.variety >= NEARLY_UNIQUE or column.width >= _TOO_WIDE_TO_LIST:
+            return
+        most_values = _MOST_NUMERIC_CATEGORIES if column.measure else _MOST_CATEGORIES
+        is_category = len(column.counts) <= most_values and not column.is_opaque
+        if column in self._filtered_columns:
+            rank = max(rank, _FILTERED_RANK)
+        elif not is_category and not self._query.name_score(column.name):
+            return
+        if column.measure and not is_category:
+            rank *= _COUNTED_AMOUNT_FACTOR
+        listed = _LONG_LIST if rank > _RANK_FOR_LONG_LIST else _SHORT_LIST
+        yield rank * _COUNTS_BY_VALUE.given(self._query.wants_count), partial(series.counts, listed)
 
 
 def _subject(table: Table, scope: Scope) -> str:
+    """Returns what facts call the scope's records, such as "orders where status=paid"."""
     name = table.path or "records"
     return f"{name} where {' and '.join(scope.conditions)}" if scope.conditions else name

@@ -9,15 +9,26 @@ from itertools import compress, filterfalse, islice
 from typing import Any, NamedTuple
 
 from ctxwire.compression.readers.values import dump, is_missing
+from ctxwire.compression.records.amounts import EXACT
 from ctxwire.compression.records.layout import cell
-from ctxwire.compression.records.measures import EXACT
 from ctxwire.compression.records.tables import Column, Record
 
+# A ranking has this many places, and totals are listed for so many of the greatest groups.
 PLACES = 5
 _MOST_GROUPS = 10
+# Counts of more values than this say nothing if each is 1.
+_MOST_SINGLE_VALUES = 8
+# A few short examples show a reader what kind of value could not be read.
+_MOST_EXAMPLES = 2
+_LONGEST_EXAMPLE = 40
+# A mean has this many digits, or as many as the total has with two decimals.
+_MEAN_DIGITS = 6
+_MEAN_DECIMALS = 2
 
 
 class Fact(NamedTuple):
+    """A fact is one computed statement about records."""
+
     text: str
     # The record that it is about, to be shown after the text, and the column that must be in it.
     record: Record | None = None
@@ -25,28 +36,38 @@ class Fact(NamedTuple):
 
 
 class Series:
-    """A column's values in some of its rows, or in all."""
+    """A series is a column's values in some of its rows, or in all. `subject` is what its facts call those rows.
+
+    Each method that computes a fact returns None if the fact would say nothing.
+    """
 
     def __init__(self, column: Column, rows: set[int] | None, subject: str) -> None:
-        self.column, self._rows, self._subject = column, rows, subject
+        self.column = column
+        self._rows = rows
+        self._subject = subject
+        # The first places among the amounts, by whether the lowest lead.
         self._leaders: dict[bool, list[int]] = {}
 
     def counts(self, most: int) -> Fact | None:
-        """Of records, so a value that is twice in one record's list counts once."""
-        column, (rows, values) = self.column, self._cells
+        """Counts the records with each of the `most` commonest values. A value twice in one list counts once."""
+        column = self.column
+        rows, values = self._cells
         if column.is_list:
             values = [value for _, value in dict.fromkeys(zip(rows, values, strict=True))]
         counts = Counter(values)
-        if not counts or len(counts) == len(values) > 8:
+        if not counts or (len(counts) == len(values) and len(values) > _MOST_SINGLE_VALUES):
             return None
         parts = [f"{cell(value, is_typed=False)}={count}" for value, count in counts.most_common(most)]
         if len(counts) > most:
             parts.append(f"… ({len(counts)} different values)")
-        if missing := len(self._rows or column.table.records) - len(set(rows) if column.is_list else rows):
-            parts.append(f"(none)={missing}")
+        with_value = len(set(rows)) if column.is_list else len(rows)
+        without_value = len(self._rows or column.table.records) - with_value
+        if without_value:
+            parts.append(f"(none)={without_value}")
         return Fact(f"count of {self._subject} by {column.name}: {', '.join(parts)}")
 
     def extreme(self, place: int, *, is_low: bool) -> Fact | None:
+        """Finds the record with the greatest or the least value, or the one that is `place` places behind it."""
         rows, amounts = self._amounts
         if len(amounts) <= max(place, 1):
             return None
@@ -55,57 +76,69 @@ class Series:
             self._leaders[is_low] = pick(PLACES, range(len(amounts)), key=amounts.__getitem__)
         leaders = self._leaders[is_low]
         at = leaders[place]
-        is_tied = sum(amounts[other] == amounts[at] for other in leaders) > 1
-        text = f"{f'#{place + 1} by ' * bool(place)}{'min' if is_low else 'max'} {self.column.name} of {self._subject}"
-        ties = f" ({amounts.count(amounts[at])} tie)" if is_tied else ""
-        return Fact(f"{text}{ties}{self._caveats()}:", Record(self.column.table, rows[at]), self.column)
+        rank = f"#{place + 1} by " if place else ""
+        text = f"{rank}{'min' if is_low else 'max'} {self.column.name} of {self._subject}"
+        if sum(amounts[other] == amounts[at] for other in leaders) > 1:
+            text += f" ({amounts.count(amounts[at])} tie)"
+        return Fact(f"{text}{self._caveats()}:", Record(self.column.table, rows[at]), self.column)
 
     def total(self) -> Fact | None:
+        """Computes the sum and the mean."""
         _, amounts = self._amounts
         if not amounts:
             return None
-        numbers = f"sum={(total := _sum(amounts)):f}, mean={_mean(total, len(amounts))}, values={len(amounts)}"
+        total = _sum(amounts)
+        numbers = f"sum={total:f}, mean={_mean(total, len(amounts))}, values={len(amounts)}"
         return Fact(f"{self._name} of {self._subject}{self._caveats()}: {numbers}")
 
     def totals_by(self, group: Column) -> Fact | None:
+        """Computes the sum and the mean for each value of another column, the greatest sums first."""
         group_of = dict(zip(group.rows, group.values, strict=True))
         grouped = defaultdict(list)
         for row, amount in zip(*self._amounts, strict=True):
             if row in group_of:
                 grouped[group_of[row]].append(amount)
-        totals = heapq.nlargest(_MOST_GROUPS, ((_sum(found), name) for name, found in grouped.items()))
+        if len(grouped) <= 1:
+            return None
+        totals = heapq.nlargest(_MOST_GROUPS, ((_sum(amounts), name) for name, amounts in grouped.items()))
         parts = [
             f"{cell(name, is_typed=False)}={total:f} (mean {_mean(total, len(grouped[name]))})"
             for total, name in totals
         ]
         if len(grouped) > len(parts):
             parts.append(f"… ({len(grouped)} groups)")
-        text = f"sum of {self._name} of {self._subject} by {group.name}{self._caveats(group)}: {', '.join(parts)}"
-        return Fact(text) if parts[1:] else None
+        return Fact(f"sum of {self._name} of {self._subject} by {group.name}{self._caveats(group)}: {', '.join(parts)}")
 
     @cached_property
     def mixes_units(self) -> bool:
-        units = self.column.table.unit_column
-        if not units or not self.column.is_summable or self.column.is_derived:
+        """Whether the records give these amounts in more than one currency or unit."""
+        unit_column = self.column.table.unit_column
+        if not unit_column or not self.column.is_summable or self.column.is_derived:
             return False
-        return len(set(Series(units, self._rows, self._subject)._cells[1])) > 1
+        _, units = _cells_in(unit_column, self._rows)
+        return len(set(units)) > 1
 
     def _caveats(self, group: Column | None = None) -> str:
-        """What would make a reader wrong to take the fact at its word."""
-        units = self.column.table.unit_column
-        text = f" (whatever the {units.name})" if units and units is not group and self.mixes_units else ""
-        if unread := self._unread:
-            examples = ", ".join(dump(value, 40) or "…" for value in islice(unread, 2))
-            text += f" (leaving out {unread.total()} not read: {examples}{', …' * (len(unread) > 2)})"
-        return text
+        """Returns whatever would make a reader wrong to take the fact at its word."""
+        caveats = ""
+        unit_column = self.column.table.unit_column
+        if unit_column and unit_column is not group and self.mixes_units:
+            caveats += f" (whatever the {unit_column.name})"
+        if self._unread:
+            examples = [dump(value, _LONGEST_EXAMPLE) or "…" for value in islice(self._unread, _MOST_EXAMPLES)]
+            if len(self._unread) > _MOST_EXAMPLES:
+                examples.append("…")
+            caveats += f" (leaving out {self._unread.total()} not read: {', '.join(examples)})"
+        return caveats
 
     @cached_property
     def _unread(self) -> Counter[str]:
-        """Values that are there, but not of the column's kind. Any of them could be the greatest."""
-        known = self.column.measure.of if self.column.measure else {}
+        """The values that are there, but not of the column's kind. Any of them could be the greatest."""
+        known = self.column.measure.by_value if self.column.measure else {}
         if len(known) == len(self.column.counts):
             return Counter()
-        return Counter(filterfalse(is_missing, filterfalse(known.__contains__, self._cells[1])))
+        _, values = self._cells
+        return Counter(filterfalse(is_missing, filterfalse(known.__contains__, values)))
 
     @property
     def _name(self) -> str:
@@ -114,22 +147,29 @@ class Series:
 
     @cached_property
     def _cells(self) -> tuple[Sequence[int], Sequence[str]]:
-        column = self.column
-        if self._rows is None:
-            return column.rows, column.values
-        if isinstance(column.rows, range):
-            return (rows := sorted(self._rows)), list(map(column.values.__getitem__, rows))
-        chosen = list(map(self._rows.__contains__, column.rows))
-        return list(compress(column.rows, chosen)), list(compress(column.values, chosen))
+        return _cells_in(self.column, self._rows)
 
     @cached_property
     def _amounts(self) -> tuple[Sequence[int], list[Any]]:
+        """The rows whose values could be read, and the amounts or moments that those stand for."""
         rows, values = self._cells
-        known: dict[str, Any] = self.column.measure.of if self.column.measure else {}
+        known: dict[str, Any] = self.column.measure.by_value if self.column.measure else {}
         if len(known) < len(self.column.counts):
-            chosen = list(map(known.__contains__, values))
-            rows, values = list(compress(rows, chosen)), list(compress(values, chosen))
+            is_known = list(map(known.__contains__, values))
+            rows = list(compress(rows, is_known))
+            values = list(compress(values, is_known))
         return rows, list(map(known.__getitem__, values))
+
+
+def _cells_in(column: Column, rows: set[int] | None) -> tuple[Sequence[int], Sequence[str]]:
+    """Returns the column's rows and values within those rows. None stands for all."""
+    if rows is None:
+        return column.rows, column.values
+    if isinstance(column.rows, range):
+        ordered = sorted(rows)
+        return ordered, list(map(column.values.__getitem__, ordered))
+    is_chosen = list(map(rows.__contains__, column.rows))
+    return list(compress(column.rows, is_chosen)), list(compress(column.values, is_chosen))
 
 
 def _sum(amounts: list[Decimal]) -> Decimal:
@@ -138,4 +178,6 @@ def _sum(amounts: list[Decimal]) -> Decimal:
 
 
 def _mean(total: Decimal, count: int) -> str:
-    return f"{Context(prec=max(6, total.adjusted() + 3)).divide(total, count):f}"
+    whole_digits = total.adjusted() + 1
+    context = Context(prec=max(_MEAN_DIGITS, whole_digits + _MEAN_DECIMALS))
+    return f"{context.divide(total, count):f}"
