@@ -13,8 +13,24 @@ import Stemmer
 _HAN = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W_{_HAN}]{{1,40}}")
 _BIGRAM = re.compile(rf"(?=([{_HAN}]{{2}}|(?<![{_HAN}])[{_HAN}](?![{_HAN}])))")
-_SATURATION, _LENGTH_WEIGHT = 1.2, 0.5
-_KIN_FROM = 4
+
+# This is BM25's k1. The lower it is, the sooner more repeats of a term stop adding to a score.
+_SATURATION = 1.2
+# This is BM25's b. At 0 a text's length is ignored, and at 1 a long text is marked down in full.
+_LENGTH_WEIGHT = 0.5
+
+# Terms are filed under this many first letters. One is kin to another that it begins with, or if they share five.
+_FILED_LETTERS = 4
+_SHARED_LETTERS = 5
+# These bound the time that a common start such as "inte" can take, and the terms that it adds to a query.
+_MOST_KIN_CANDIDATES = 200
+_MOST_KIN = 4
+
+# A search for one number costs about as much as passing over this many holders.
+_HOLDERS_PER_SEARCH = 10
+# These estimate memory: one more number in an array, and a new term with its array and its entries.
+_BYTES_PER_OCCURRENCE = 5
+_BYTES_PER_TERM = 220
 
 _FUNCTION_WORDS = """
     a about again all also am an and any are as at be been being both but by can could d did do does doing for from had
@@ -31,16 +47,25 @@ _IRREGULAR = """
     see:saw,seen sell:sold send:sent sing:sang,sung sleep:slept speak:spoke,spoken spend:spent swim:swam take:took,taken
     teach:taught tell:told think:thought throw:threw wear:wore win:won write:wrote,written
 """
-_READ_AS = dict.fromkeys(_FUNCTION_WORDS.split(), "") | {
-    form: base for base, forms in (entry.split(":") for entry in _IRREGULAR.split()) for form in forms.split(",")
-}
+
+
+def _base_forms() -> dict[str, str]:
+    """Maps each irregular form to its base, and each function word to the empty string."""
+    bases = dict.fromkeys(_FUNCTION_WORDS.split(), "")
+    for entry in _IRREGULAR.split():
+        base, forms = entry.split(":")
+        bases |= dict.fromkeys(forms.split(","), base)
+    return bases
+
+
+_READ_AS = _base_forms()
 
 
 class _PerThread(threading.local):
-    """A stemmer must not be shared between threads."""
+    """This gives each thread a stemmer of its own, since one must not be shared."""
 
     def __init__(self) -> None:
-        # With no cache, whose upkeep costs more than it saves.
+        # It has no cache, whose upkeep costs more than it saves.
         self.stem = Stemmer.Stemmer("english", 0).stemWords
 
 
@@ -48,74 +73,101 @@ _local = _PerThread()
 
 
 def terms(text: str) -> list[str]:
+    """Returns the stems of the text's words, less the function words, and then its Chinese bigrams."""
     words = _WORD.findall(text.casefold())
-    stems: list[str] = _local.stem(filter(None, map(_READ_AS.get, words, words)))
+    # Each word is its own default, so only those in the table change.
+    bases = map(_READ_AS.get, words, words)
+    stems: list[str] = _local.stem(filter(None, bases))
     return stems if text.isascii() else stems + _BIGRAM.findall(text)
 
 
 def plain_words(text: str) -> list[str]:
-    """Without function words, and not stemmed, so that each can be searched for in another text."""
-    return [word for word in _WORD.findall(text.casefold()) if _READ_AS.get(word, word)] + _BIGRAM.findall(text)
+    """Returns what `terms` does, but unstemmed, so that each word can be searched for in another text."""
+    words = [word for word in _WORD.findall(text.casefold()) if _READ_AS.get(word, word)]
+    return words + _BIGRAM.findall(text)
 
 
 class Postings:
-    """Which of some numbered texts hold each term. It only grows, so it can be read while it is added to."""
+    """This index knows which of some numbered texts hold each term. It only grows, so it can be read meanwhile.
+
+    Attributes:
+        lengths: The number of terms in each text.
+        size: About how many bytes the index takes.
+    """
 
     def __init__(self) -> None:
+        # For each term, the numbers of the texts that hold it, in order and once for each occurrence.
         self._holders: dict[str, array[int]] = {}
         self._by_start: dict[str, list[str]] = {}
         self.lengths = array("I")
         self.size = 0
 
     def add(self, number: int, found: Sequence[str]) -> int:
-        """To the next text, or to one that is there. Returns how many of the terms no text had before."""
+        """Adds terms to the next text, or to one that is there. Returns how many of them no text had before."""
         if number == len(self.lengths):
             self.lengths.append(0)
         self.lengths[number] += len(found)
-        holders, known = self._holders, len(self._holders)
+        holders = self._holders
+        known_before = len(holders)
+        # The last text's number belongs at the end, which spares a search.
         enter = array.append if number == len(self.lengths) - 1 else insort
         for term in found:
             if term in holders:
                 enter(holders[term], number)
             else:
                 holders[term] = array("I", [number])
-                if len(term) >= _KIN_FROM and term.isalpha():
-                    self._by_start.setdefault(term[:_KIN_FROM], []).append(term)
-        self.size += 5 * len(found) + 220 * (len(holders) - known)
-        return len(holders) - known
+                if len(term) >= _FILED_LETTERS and term.isalpha():
+                    self._by_start.setdefault(term[:_FILED_LETTERS], []).append(term)
+        new_terms = len(holders) - known_before
+        self.size += _BYTES_PER_OCCURRENCE * len(found) + _BYTES_PER_TERM * new_terms
+        return new_terms
 
     def kin(self, term: str) -> list[str]:
-        """Terms that the stemmer left apart, such as "child" and "childhood"."""
-        others = self._by_start.get(term[:_KIN_FROM], [])[:200] if len(term) >= _KIN_FROM else []
-        return [other for other in others if other != term and other.startswith(term[:5]) | term.startswith(other)][:4]
+        """Returns a few related terms that the stemmer left apart, such as "childhood" for "child"."""
+        candidates = self._by_start.get(term[:_FILED_LETTERS], [])[:_MOST_KIN_CANDIDATES]
+        start = term[:_SHARED_LETTERS]
+        kin = [other for other in candidates if other != term and (other.startswith(start) or term.startswith(other))]
+        return kin[:_MOST_KIN]
 
     def first(self, term: str) -> float:
+        """Returns the number of the first text that holds the term, or infinity if none does."""
         return self._holders[term][0] if term in self._holders else math.inf
 
     def occurrences(self, term: str) -> int:
+        """Returns how often the term occurs in all the texts."""
         return len(self._holders.get(term, ()))
 
     def holders_among(self, term: str, numbers: Sequence[int]) -> Iterable[int]:
+        """Returns those of the numbered texts that hold the term, which must be in the index."""
         holders = self._holders[term]
-        # A search for each number costs about as much as passing over ten holders.
-        if len(holders) < 10 * len(numbers):
+        if len(holders) < _HOLDERS_PER_SEARCH * len(numbers):
             return set(numbers).intersection(holders)
         return [at for at in numbers if at <= holders[-1] and holders[bisect_left(holders, at)] == at]
 
-    def _counts(self, term: str, below: int) -> dict[int, int]:
-        """How often it is in each text that has it."""
-        holders = self._holders.get(term, ())
-        return Counter(holders[: bisect_left(holders, below)])
-
     def weights(self, term: str, below: int, mean_length: float, factor: float = 1) -> dict[int, float]:
-        """What the term adds to the score of each text that has it."""
-        counts, lengths = self._counts(term, below), self.lengths
-        weight = factor * rarity(len(counts), below) * (_SATURATION + 1)
-        least, slope = _SATURATION * (1 - _LENGTH_WEIGHT), _SATURATION * _LENGTH_WEIGHT / (mean_length or 1)
-        return {at: weight * n / (n + least + slope * lengths[at]) for at, n in counts.items()}
+        """Returns what the term adds to the BM25 score of each text that holds it.
+
+        Args:
+            term: One of a query's terms.
+            below: Only the texts with a lower number are considered.
+            mean_length: The mean number of terms in those texts.
+            factor: Every weight is multiplied by this.
+        """
+        holders = self._holders.get(term, ())
+        counts = Counter(holders[: bisect_left(holders, below)])
+        ceiling = factor * rarity(len(counts), below) * (_SATURATION + 1)
+        # More occurrences bring a text nearer to the ceiling, and a longer text needs more of them.
+        damping = _SATURATION * (1 - _LENGTH_WEIGHT)
+        damping_per_term = _SATURATION * _LENGTH_WEIGHT / (mean_length or 1)
+        lengths = self.lengths
+        return {
+            at: ceiling * count / (count + damping + damping_per_term * lengths[at]) for at, count in counts.items()
+        }
 
     def scores(self, wanted: Iterable[str], below: int) -> dict[int, float]:
-        mean_length, scores = sum(self.lengths[:below]) / (below or 1), dict[int, float]()
+        """Returns the BM25 score of each text that holds any wanted term and whose number is under `below`."""
+        mean_length = sum(self.lengths[:below]) / (below or 1)
+        scores: dict[int, float] = {}
         for term in dict.fromkeys(wanted):
             for at, weight in self.weights(term, below, mean_length).items():
                 scores[at] = scores.get(at, 0) + weight
@@ -123,14 +175,19 @@ class Postings:
 
 
 def rarity(holders: float, among: float) -> float:
+    """Returns BM25's inverse document frequency for a term that `holders` of `among` texts hold."""
     return math.log(1 + (among - holders + 0.5) / (holders + 0.5))
 
 
 def bm25(query: str, texts: Sequence[str]) -> list[float]:
-    """One score a text: 0 if it shares no term with the query."""
-    postings, wanted = Postings(), dict.fromkeys(terms(query))
-    for number, found in enumerate(map(terms, texts) if wanted else ()):
+    """Returns a score for each text, which is 0 if it shares no term with the query."""
+    wanted = dict.fromkeys(terms(query))
+    if not wanted:
+        return [0] * len(texts)
+    postings = Postings()
+    for number, found in enumerate(map(terms, texts)):
+        # Only the query's terms are indexed, but the others still count towards the text's length.
         postings.add(number, [term for term in found if term in wanted])
         postings.lengths[number] = len(found)
-    scores = postings.scores(wanted, len(postings.lengths))
+    scores = postings.scores(wanted, len(texts))
     return [scores.get(number, 0) for number in range(len(texts))]

@@ -13,7 +13,10 @@ from ctxwire.redaction.numbers import Number, find_numbers
 
 _CARD = re.compile(r"(?<![0-9])[2-69][0-9]{3,18}(?:(?:[ .-]|  | - )[0-9]{1,13}){0,4}(?![0-9])")
 _CARD_CUE = re.compile(r"(?i:(?<!dis)card|visa|amex|maestro)|卡")
+# Cards are written in one run, in fours, or in one of these groupings.
 _CARD_LAYOUTS = {(4, 6, 4), (4, 6, 5), (6, 13)}
+_FEWEST_CARD_DIGITS = 13
+_MOST_CARD_DIGITS = 19
 # One number in ten passes Luhn's check, so the issuer and the length must fit as well.
 _ISSUED = re.compile(
     r"(?:4...|5[1-5]..|222[1-9]|22[3-9].|2[3-6]..|27[01].|2720).{12}"  # Visa, Mastercard
@@ -26,30 +29,40 @@ _CHINESE_ID = re.compile(
     r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])(?<![0-9]..)(?<![0-9]\...)[0-9]{4}[ -]?"
     r"(?:19|20)[0-9]{2}[ -]?[01][0-9][ -]?[0-3][0-9][ -]?[0-9]{3}[0-9Xx](?![0-9])"
 )
-# Starts at the check digits, because a digit is far quicker to look for than a letter.
+# This starts at the check digits, because a digit is far quicker to look for than a letter.
 _IBAN_START = re.compile(r"[0-9](?<=([A-Za-z]{2})[0-9])[0-9]")
 
 
 def find_cards(text: str, keys: str) -> Iterator[Span]:
+    """Yields the spans of payment card numbers."""
     return find_numbers(text, keys, _CARD, _CARD_CUE, _is_card)
 
 
 def _is_card(number: Number) -> bool:
-    digits, layout = "".join(number.groups), tuple(map(len, number.groups))
-    in_fours = set(layout[:-1]) == {4} and layout[-1] <= 4
-    if not 13 <= len(digits) <= 19 or not (len(layout) == 1 or in_fours or layout in _CARD_LAYOUTS):
+    digits = "".join(number.groups)
+    if not _FEWEST_CARD_DIGITS <= len(digits) <= _MOST_CARD_DIGITS:
         return False
-    # The word "card" vouches for a rare issuer or length, but not for a compact date.
-    plausible = _ISSUED.fullmatch(digits) or (digits[0] != "2" and _CARD_CUE.search(number.before))
-    return bool(plausible) and number.written.count(".") != 1 and luhn.is_valid(digits) and not number.is_order_number
+    layout = tuple(map(len, number.groups))
+    in_fours = set(layout[:-1]) == {4} and layout[-1] <= 4
+    if not (len(layout) == 1 or in_fours or layout in _CARD_LAYOUTS):
+        return False
+    # The word "card" vouches for a rare issuer or length, but not for a compact date, which starts with a 2.
+    is_plausible = _ISSUED.fullmatch(digits) or (digits[0] != "2" and _CARD_CUE.search(number.before))
+    if not is_plausible:
+        return False
+    is_decimal = number.written.count(".") == 1
+    return not is_decimal and luhn.is_valid(digits) and not number.is_order_number
 
 
 def find_chinese_ids(text: str, keys: str) -> Iterator[Span]:
-    return (match.span() for match in _CHINESE_ID.finditer(text) if _is_chinese_id(re.sub("[ -]", "", match[0])))
+    """Yields the spans of Chinese resident ids."""
+    for match in _CHINESE_ID.finditer(text):
+        if _is_chinese_id(re.sub("[ -]", "", match[0])):
+            yield match.span()
 
 
 def _is_chinese_id(number: str) -> bool:
-    # Not ric.is_valid, which refuses everyone who was born before their county got its code.
+    # This avoids ric.is_valid, which refuses everyone who was born before their county got its code.
     try:
         ric.get_birth_date(number)
     except ValidationError:
@@ -58,8 +71,10 @@ def _is_chinese_id(number: str) -> bool:
 
 
 def find_ibans(text: str, keys: str) -> Iterator[Span]:
+    """Yields the spans of international bank account numbers."""
     for head in _IBAN_START.finditer(text):
-        start, shape = head.start(1), _account_shape(head[1].upper())
+        start = head.start(1)
+        shape = _account_shape(head[1].upper())
         account = shape and shape.match(text, head.end())
         # The national checks need lists of banks, which go out of date.
         if account and iban.is_valid(text[start : account.end()], check_country=False):
@@ -68,7 +83,7 @@ def find_ibans(text: str, keys: str) -> Iterator[Span]:
 
 @cache
 def _account_shape(country: str) -> re.Pattern[str] | None:
-    """Each country has one length, which tells an IBAN's last group from the next word."""
+    """Returns a pattern for the country's accounts. Their one length tells an IBAN's last group from the next word."""
     _, facts = numdb.get("iban").info(country)[0]
     length = sum(map(int, re.findall("[0-9]+", facts.get("bban", ""))))
     return re.compile(rf"(?:[ .-]?[0-9A-Za-z]){{{length}}}(?![0-9A-Za-z])") if length else None

@@ -7,13 +7,15 @@ Span = tuple[int, int]
 
 
 class Edit(NamedTuple):
+    """An edit puts `new` in the place of `text[start:end]`."""
+
     start: int
     end: int
     new: str
 
 
 def merged(edits: Iterable[Edit]) -> list[Edit]:
-    """In order. Edits that overlap become one, so that no end of either is left showing."""
+    """Returns the edits in order. Those that overlap become one, so that no end of either is left showing."""
     result: list[Edit] = []
     for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
         if result and edit.start < result[-1].end:
@@ -24,11 +26,14 @@ def merged(edits: Iterable[Edit]) -> list[Edit]:
 
 
 def shifted(edits: Iterable[Edit], by: int) -> list[Edit]:
+    """Returns the edits of a part of a text as edits of the whole, in which that part starts at `by`."""
     return [Edit(start + by, end + by, new) for start, end, new in edits]
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:
-    pieces, at = [], 0
+    """Returns the text with the edits made. They must be in order and must not overlap."""
+    pieces = []
+    at = 0
     for start, end, new in edits:
         pieces += [text[at:start], new]
         at = end

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 from ctxwire.redaction.edits import Edit, applied, shifted
 
-# Takes plain text, and the JSON keys that it is found under.
+# A search takes plain text and the JSON keys that it is under, and returns the edits that the text needs.
 Search = Callable[[str, str], list[Edit]]
 
-_DEEPEST = 8  # Of JSON in a string in JSON. Each level reads the text once more.
+# JSON in a string in JSON is followed this deep. Each level reads the text once more.
+_DEEPEST = 8
+# Only this many characters at the end of a key are kept as a cue for its value.
 _KEY_TAIL = 40
 _SPACE = "\ufeff \t\r\n"
 _LINE = re.compile(r'^[\ufeff \t]*[\[{"].*', re.MULTILINE)
@@ -24,31 +26,35 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
 @dataclass(slots=True)
 class _Object:
+    """This is a JSON object that is still open, with the key that it is under and the last key read in it."""
+
     outer_key: str
     key: str = ""
+    # The keys that need no edit, and those that do: each as it is written, as it reads, and with its edits.
     kept_keys: set[str] = field(default_factory=set)
     edited_keys: list[tuple[re.Match[str], str, list[Edit]]] = field(default_factory=list)
 
 
 def find_edits(text: str, search: Search, keys: str = "", depth: int = 0) -> list[Edit]:
-    """For any text: JSON, plain, or lines of both."""
+    """Returns the edits that any text needs, whether it is JSON, plain, or lines of both."""
     if depth > _DEEPEST:
         return search(text, keys)
     if _is_json(text):
-        return _in_json(text, search, keys, depth)
+        return _json_edits(text, search, keys, depth)
     if "\n" not in text:
         return search(text, keys)
-    edits, at = [], 0
+    edits = []
+    at = 0
     for line in _LINE.finditer(text):
         if _is_json(line[0]):
             edits += shifted(search(text[at : line.start()], keys), at)
-            edits += shifted(_in_json(line[0], search, keys, depth), line.start())
+            edits += shifted(_json_edits(line[0], search, keys, depth), line.start())
             at = line.end()
     return edits + shifted(search(text[at:], keys), at)
 
 
 def _is_json(text: str) -> bool:
-    """A number alone does not count: far more often it is someone's answer, which should gain no quotes."""
+    """Returns whether it is a JSON object, list or string. A lone number is more often an answer, to gain no quotes."""
     text = text.strip(_SPACE)
     if text[:1] + text[-1:] not in ("{}", "[]", '""'):
         return False
@@ -59,38 +65,48 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _in_json(text: str, search: Search, keys: str, depth: int) -> list[Edit]:
+def _json_edits(text: str, search: Search, keys: str, depth: int) -> list[Edit]:
+    """Returns the edits that valid JSON needs in its keys, strings and numbers."""
     edits: list[Edit] = []
-    objects = [_Object("", keys)]
+    objects = [_Object(outer_key="", key=keys)]
     for token in _TOKEN.finditer(text):
-        inner, (written, colon) = objects[-1], token.groups()
+        inner = objects[-1]
+        written, colon = token.groups()
         if written is not None:
             string = json.loads(f'"{written}"') if "\\" in written else written
-            found = find_edits(string, search, "" if colon else f"{inner.outer_key} {inner.key}", depth + 1)
             if colon:
                 inner.key = string[-_KEY_TAIL:]
+                found = find_edits(string, search, "", depth + 1)
+                # An edited key waits for the end of its object, when all the keys that it must differ from are known.
                 if found:
                     inner.edited_keys.append((token, string, found))
                 else:
                     inner.kept_keys.add(string)
-            elif found:
-                edits += _as_written(token, found)
+            else:
+                found = find_edits(string, search, f"{inner.outer_key} {inner.key}", depth + 1)
+                if found:
+                    edits += _as_written(token, found)
         elif token[0] == "{":
-            objects.append(_Object(inner.key))
+            objects.append(_Object(outer_key=inner.key))
         elif token[0] == "}":
-            edits += _distinct_keys(objects.pop())
-        elif found := search(token[0], f"{inner.outer_key} {inner.key}"):
-            edits.append(Edit(*token.span(), f'"{found[0].new}"'))
+            edits += _key_edits(objects.pop())
+        else:
+            # A number cannot hold a placeholder, so all of it becomes a string.
+            found = search(token[0], f"{inner.outer_key} {inner.key}")
+            if found:
+                edits.append(Edit(*token.span(), f'"{found[0].new}"'))
     return sorted(edits)
 
 
-def _distinct_keys(closed: _Object) -> list[Edit]:
-    """Keys that would collapse into one are numbered: [EMAIL], [EMAIL_2]."""
+def _key_edits(closed: _Object) -> list[Edit]:
+    """Returns the edits of an object's keys. Those that would collapse into one are numbered: [EMAIL], [EMAIL_2]."""
     edits: list[Edit] = []
-    taken, uses = closed.kept_keys, Counter[str]()
+    taken = closed.kept_keys
+    uses = Counter[str]()
     for token, key, found in closed.edited_keys:
         last = found[-1]
-        plain = name = applied(key, found)
+        plain = applied(key, found)
+        name = plain
         while name in taken:
             uses[plain] += 1
             found[-1] = last._replace(new=last.new.replace("]", f"_{uses[plain] + 1}]"))
@@ -102,6 +118,7 @@ def _distinct_keys(closed: _Object) -> list[Edit]:
 
 def _as_written(string: re.Match[str], edits: list[Edit]) -> list[Edit]:
     """Moves edits from a string's value to its source, where each escape is longer than its character."""
+    # Where each escape is in the value, and how much longer the source is after none of them, one, two and so on.
     positions: list[int] = []
     surplus = [0]
     for escape in _ESCAPE.finditer(string[1]):

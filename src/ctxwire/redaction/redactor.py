@@ -7,23 +7,31 @@ from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.redaction.edits import Edit, Span, applied, merged
 from ctxwire.redaction.emails import find_emails
 from ctxwire.redaction.json_text import find_edits
-from ctxwire.redaction.search_form import folded
+from ctxwire.redaction.search_form import search_form
 
+# A finder takes a text and the JSON keys that it is under.
 _Finder = Callable[[str, str], Iterable[Span]]
 
 _KINDS = ("phone", "chinese_id", "card", "iban", "email")
 _NAME = re.compile("[A-Za-z][A-Za-z0-9_]{0,63}")
 # Every built-in kind has one of these, and most short strings have none.
 _HINT = re.compile(r"[@\uff20]|\d\d")
-# Two or three settle any real text. The limit keeps the time linear when each match uncovers one more.
+_SHORTEST_MATCH = len("a@b.cn")
+# Two or three passes settle any real text. The limit keeps the time linear when each match uncovers one more.
 _MOST_PASSES = 8
 
 
 class Redactor:
     """Replaces personal data with placeholders such as `[PHONE]`.
 
-    `patterns` adds regular expressions by name: the matches of `{"ticket": r"T-\\d+"}` become `[TICKET]`.
-    `regions` are the countries whose phone numbers are found even without a country code.
+    Args:
+        kinds: The built-in kinds to look for, among "phone", "chinese_id", "card", "iban" and "email".
+        patterns: Your own regular expressions, by name. The matches of `{"ticket": "T-[0-9]+"}` become `[TICKET]`.
+        regions: The two-letter codes of the countries whose phone numbers are found even without a country code.
+
+    Raises:
+        InvalidConfig: A kind or a region is unknown, a pattern's name is not a word, or a pattern is invalid or
+            matches the empty string.
     """
 
     def __init__(
@@ -33,64 +41,82 @@ class Redactor:
         patterns: Mapping[str, str | re.Pattern[str]] | None = None,
         regions: Iterable[str] = ("US", "CN"),
     ) -> None:
-        self._finders = _finders(_listed("kinds", kinds, '["phone", "email"]'), _listed("regions", regions, '["US"]'))
-        self._patterns = _compiled({} if patterns is None else patterns)
+        kinds = _check_list("kinds", kinds, '["phone", "email"]')
+        regions = _check_list("regions", regions, '["US"]')
+        self._finders = _make_finders(kinds, regions)
+        self._patterns = _compile_patterns({} if patterns is None else patterns)
         names = "|".join([*_KINDS, *(patterns or ())]).upper()
         self._placeholder = re.compile(rf"\[(?:{names})(?:_[0-9]{{1,7}})?\]")
 
     def text(self, text: str) -> str:
-        """The text with each match replaced. JSON and JSON Lines stay valid, and all else stays as it was written."""
+        """Returns the text with each match replaced by its placeholder.
+
+        Args:
+            text: Any text. JSON and JSON Lines stay valid, and all but the matches stays as it was written.
+
+        Raises:
+            InvalidInput: The text is not a `str`.
+        """
         if not isinstance(text, str):
             raise InvalidInput(f"The text to redact must be a str, not {type(text).__name__}.")
         # A match can hide the edge of the next, as in "ann@example.com13812345678".
         for _ in range(_MOST_PASSES):
-            if not (edits := find_edits(text, self._search)):
+            edits = find_edits(text, self._search)
+            if not edits:
                 break
             text = applied(text, edits)
         return text
 
     def _search(self, text: str, keys: str) -> list[Edit]:
-        edits = list(self._own_matches(text)) if self._patterns else []
-        if len(text) >= len("a@b.cn") and _HINT.search(text):
-            text, keys = folded(text, self._placeholder), folded(keys, self._placeholder)
-            edits += [Edit(*span, new) for new, find in self._finders for span in find(text, keys)]
+        """Returns the edits that a plain text needs."""
+        edits = list(self._pattern_edits(text)) if self._patterns else []
+        if len(text) >= _SHORTEST_MATCH and _HINT.search(text):
+            text = search_form(text, self._placeholder)
+            keys = search_form(keys, self._placeholder)
+            edits += [Edit(*span, placeholder) for placeholder, find in self._finders for span in find(text, keys)]
         return merged(edits) if edits else edits
 
-    def _own_matches(self, text: str) -> Iterator[Edit]:
+    def _pattern_edits(self, text: str) -> Iterator[Edit]:
+        """Yields an edit for each match of the user's own patterns."""
         # A match that begins in a placeholder, or would cut one short, is of text that is redacted already.
-        done = {at for old in self._placeholder.finditer(text) for at in range(*old.span())}
-        for new, pattern in self._patterns:
+        redacted = {at for old in self._placeholder.finditer(text) for at in range(*old.span())}
+        for placeholder, pattern in self._patterns:
             for match in pattern.finditer(text):
                 start, end = match.span()
-                if start < end and start not in done and (end - 1 not in done or text[end - 1] == "]"):
-                    yield Edit(start, end, new)
+                if start == end or start in redacted:
+                    continue
+                cuts_placeholder = end - 1 in redacted and text[end - 1] != "]"
+                if not cuts_placeholder:
+                    yield Edit(start, end, placeholder)
 
 
-def _listed(what: str, given: Iterable[str], example: str) -> list[str]:
+def _check_list(what: str, given: Iterable[str], example: str) -> list[str]:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise InvalidConfig(f"{what} must be a list such as {example}, not {given!r:.80}.")
     return list(given)
 
 
-def _finders(kinds: list[str], regions: list[str]) -> list[tuple[str, _Finder]]:
-    # Imported here, so that only those who redact pay for loading phonenumbers and stdnum.
+def _make_finders(kinds: list[str], regions: list[str]) -> list[tuple[str, _Finder]]:
+    """Returns the placeholder and the finder of each of the kinds."""
+    # These are imported here, so that only those who redact pay for loading phonenumbers and stdnum.
     from ctxwire.redaction import checksums, phones
 
     for kind in kinds:
         if kind not in _KINDS:
             raise InvalidConfig(f"kinds must be among {', '.join(_KINDS)}, not {kind!r:.40}. Add your own as patterns.")
-    # The surest first, since the first names a match that two of them share.
+    # The surest comes first, since the first names a match that two of them share.
     finders: dict[str, _Finder] = {
         "email": find_emails,
         "iban": checksums.find_ibans,
         "chinese_id": checksums.find_chinese_ids,
         "card": checksums.find_cards,
-        "phone": phones.Phones(regions).find,
+        "phone": phones.PhoneFinder(regions).find,
     }
     return [(f"[{kind.upper()}]", find) for kind, find in finders.items() if kind in kinds]
 
 
-def _compiled(patterns: Mapping[str, str | re.Pattern[str]]) -> list[tuple[str, re.Pattern[str]]]:
+def _compile_patterns(patterns: Mapping[str, str | re.Pattern[str]]) -> list[tuple[str, re.Pattern[str]]]:
+    """Returns the placeholder and the compiled form of each of the user's patterns."""
     if not isinstance(patterns, Mapping):
         raise InvalidConfig(f'patterns must be a dict such as {{"ticket": "T-[0-9]+"}}, not {patterns!r:.80}.')
     compiled = []

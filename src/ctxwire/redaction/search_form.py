@@ -14,7 +14,8 @@ _ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})")
 _UUID_TAIL = re.compile(r"-(?<=[0-9a-f]{8}-)(?:[0-9a-f]{4}-){3}[0-9a-f]{12}(?![0-9a-z@])", re.IGNORECASE)
 
 
-def folded(text: str, placeholder: re.Pattern[str]) -> str:
+def search_form(text: str, placeholder: re.Pattern[str]) -> str:
+    """Returns the text with its digits, spaces and dashes in ASCII, and with what would mislead a search blanked."""
     if not text.isascii():
         text = _FOLDABLE.sub(lambda run: run[0].translate(_ASCII), text)
     # Placeholders go too, or [PHONE] would be the cue for the next number.
