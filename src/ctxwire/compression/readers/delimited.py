@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
-from ctxwire.compression.readers.sheets import SAMPLE_ROWS, Row, Sheet, sheet_from_rows
+from ctxwire.compression.readers.sheets import FEWEST_ROWS, SAMPLE_ROWS, Row, Sheet, sheet_from_rows
 
 _DELIMITERS = "\t;,|"
 # The line under the heading of a Markdown table.
@@ -52,7 +52,7 @@ def read_delimited(text: str, *, is_certain: bool) -> Sheet | None:
     if f" {delimiter}" in text or " \n" in text:
         rows = [tuple(map(str.strip, row)) for row in rows]
     # Logs and programs put a space after a comma, so without a heading that is no table.
-    needs_header = not is_certain and delimiter == "," and ", " in "".join(sample[:3])
+    needs_header = not is_certain and delimiter == "," and ", " in "".join(sample[:FEWEST_ROWS])
     return sheet_from_rows(rows, is_certain=is_certain, needs_header=needs_header)
 
 

@@ -37,6 +37,8 @@ _TROUBLE_SHARE = 0.4
 # Only the largest tables are weighed, and only the weightiest get rows.
 _MOST_WEIGHED_TABLES = 200
 _MOST_TABLES_WITH_ROWS = 12
+# Size counts by the square root of its logarithm, so that a small table that is asked about can beat a large one.
+_SIZE_POWER = 0.5
 # A table's interest starts from this. It gains the scores of its own name and of its best column's, and these bonuses.
 _BASE_INTEREST = 1.5
 _OUTERMOST_BONUS = 0.3
@@ -150,7 +152,7 @@ class Records:
         interest = _BASE_INTEREST + (best_column + own_name)
         if any(column in self._matches.spelled for column in table.columns):
             interest += _SPELLED_BONUS
-        size: float = math.log(1 + len(table.records)) ** 0.5
+        size: float = math.log(1 + len(table.records)) ** _SIZE_POWER
         return size * interest
 
     def _row_shares(self) -> dict[Table, float]:

@@ -48,6 +48,8 @@ _COUNT_BESIDE_OTHER_FACTS = 0.3
 # The query may have been misread, so the other end and the runners-up follow the extreme that it asks for.
 _OTHER_END_FACTOR = 0.75
 _RUNNER_UP = 0.5
+# The nth runner-up's priority is divided by n to this power.
+_RUNNER_UP_POWER = 0.5
 
 # A column's rank, up to 1, rests mostly on whether the query names it, and a little on how many records have it.
 _UNNAMED_RANK = 0.35
@@ -170,7 +172,10 @@ class Facts:
         yield rank * (priority * _OTHER_END_FACTOR), partial(series.extreme, 0, is_low=not query.wants_low)
         if query.wants_extreme:
             for place in range(1, PLACES):
-                yield rank * _RUNNER_UP / place**0.5, partial(series.extreme, place, is_low=query.wants_low)
+                yield (
+                    rank * _RUNNER_UP / place**_RUNNER_UP_POWER,
+                    partial(series.extreme, place, is_low=query.wants_low),
+                )
 
         if not column.is_summable:
             return

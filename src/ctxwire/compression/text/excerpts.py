@@ -18,6 +18,8 @@ _PLANNED_SHARE = 0.9
 # The width is divided into shares. The start says what the line is, and gets three. The end and each match get one.
 _SHARES_OF_START = 3
 _MOST_MATCHES = 2
+# What follows a match usually says more than what precedes it, which gets only a quarter as much.
+_LEAD_INS_PER_SHARE = 4
 
 
 def clip(text: str, tokens: float, query: Query, page: Page) -> str:
@@ -31,7 +33,7 @@ def clip(text: str, tokens: float, query: Query, page: Page) -> str:
     # A match within half the width is in the first excerpt anyway.
     matches = _term_positions(text, query, width // 2)[:_MOST_MATCHES]
     share = width // (_SHARES_OF_START + len(matches) + 1)
-    lead_in = share // 4
+    lead_in = share // _LEAD_INS_PER_SHARE
     spans = [(0, _SHARES_OF_START * share), (len(text) - share, len(text))]
     spans += [(at - lead_in, at + share) for at in matches]
     return GAP.join(_whole_words(text, start, end) for start, end in _merge_overlaps(sorted(spans)))
