@@ -41,4 +41,4 @@ def signed_headers(
     if conversation_id is not None:
         return keyring.mint(conversation_id, user_id=user_id, **claims).headers
     of_caller = {field.name: claims.pop(field.name) for field in fields(Identity) if field.name in claims}
-    return keyring._mint_identity(Identity(user_id, **of_caller), **claims).headers
+    return keyring.identities.mint(Identity(user_id, **of_caller), **claims).headers

@@ -10,11 +10,11 @@ from ctxwire.asgi.problems import response_for
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
 from ctxwire.guard import Guard
-from ctxwire.propagation.incoming import NAMES
+from ctxwire.propagation.incoming import HEADER_NAMES
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.visits import Visit
 
-_VARIABLES = {name: "HTTP_" + name.upper().replace("-", "_") for name in NAMES}
+_VARIABLES = {name: "HTTP_" + name.upper().replace("-", "_") for name in HEADER_NAMES}
 
 
 class WSGIContextMiddleware:

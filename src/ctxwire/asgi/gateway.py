@@ -145,7 +145,7 @@ class GatewayMiddleware:
 
     async def _mint(self, owner: Identity, conversation_id: str | None, request_id: str, trace_id: str) -> Credential:
         if conversation_id is None:
-            return self._keyring._mint_identity(
+            return self._keyring.identities.mint(
                 owner, audience=self._audience, ttl=self._ttl, request_id=request_id, trace_id=trace_id
             )
         version = 0

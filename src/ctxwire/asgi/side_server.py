@@ -1,15 +1,15 @@
 """Serves a small ASGI app on a second address, in the event loop of a program that runs already."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from ctxwire.errors import InvalidConfig
+from ctxwire.asgi.listening import bind
 
+# The seconds that an open request may hold up the program's exit.
 _SHUTDOWN_TIMEOUT = 5
 
 
@@ -22,7 +22,7 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(app: ASGIApp, option: str, address: str, *, is_shared: bool) -> AsyncIterator[None]:
-    """The address accepts connections from the start of the block. With `is_shared`, other processes may listen too."""
+    """Serves `app` for the whole of a block. With `is_shared`, other processes may listen on the address too."""
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -34,7 +34,9 @@ async def serving(app: ASGIApp, option: str, address: str, *, is_shared: bool) -
         timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT,
     )
     server = _Server(config)
-    with _bind(option, address, is_shared) as listener:
+    with bind(option, address, is_shared=is_shared) as listener:
+        # Connections wait in the queue until the task has started.
+        listener.listen()
         task = asyncio.create_task(server.serve([listener]))
         try:
             yield
@@ -44,13 +46,3 @@ async def serving(app: ASGIApp, option: str, address: str, *, is_shared: bool) -
             # A server that is told to exit while it starts does not close what it has opened.
             for opened in server.servers:
                 opened.close()
-
-
-def _bind(option: str, address: str, is_shared: bool) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    try:
-        # IPv4 first, where a name such as localhost has both.
-        family, *_, found = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM))
-        return socket.create_server(found, family=family, reuse_port=is_shared)
-    except OSError as error:
-        raise InvalidConfig(f"Cannot listen on {address}. Give {option} a free host:port.") from error

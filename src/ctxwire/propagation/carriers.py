@@ -18,9 +18,12 @@ Carrier = TypeVar("Carrier", bound=MutableMapping[str, Any])
 
 
 def inject(carrier: Carrier) -> Carrier:
-    """Puts the current context into a message's headers, in place of any other. Returns the same mapping.
+    """Puts the current context into a message's headers, in place of any other, and returns the same mapping.
 
-    The turn stays behind, since the message may well outlast it.
+    The turn stays behind, since the message may well outlast it. The consumer reads the headers with `extract`.
+
+    Args:
+        carrier: The message's headers, which are changed in place.
     """
     added = {name.lower(): value for name, value in outgoing_headers().items() if name != TURN_HEADER}
     for name in list(carrier):
@@ -41,10 +44,21 @@ def extract(
     audience: str | None = None,
     grace: float = 0,
 ) -> Iterator[ContextToken | None]:
-    """Runs a block under the context in a message's headers, or under none. Raises InvalidToken for a bad one.
+    """Runs a `with` block under the context in a message's headers, and gives its context token or None.
 
-    With `required=True` the message must have a context token, and with None that or a signed identity.
-    A token is good until `grace` seconds after its expiry. Only the consumer can say how long a job may have waited.
+    Args:
+        carrier: The message's headers, as a mapping or as pairs, of text or bytes.
+        keyring: It defaults to `Keyring.from_env()`.
+        store: The store that `current_conversation()` uses in the block.
+        required: With True the message must have a context token, with None that or a signed identity, and with
+            False neither.
+        audience: The audience that the token must name.
+        grace: The seconds after its expiry for which a token is still good, since a message may wait in a queue.
+
+    Raises:
+        InvalidToken: The context token is bad, or what is required is missing.
+        InvalidConfig: There is no keyring.
+        InvalidInput: `grace` is not a number of zero or more.
     """
     check_number("grace", grace)
     pairs = carrier.items() if isinstance(carrier, Mapping) else carrier or ()
@@ -57,7 +71,11 @@ def extract(
 
 
 class ContextExecutor(ThreadPoolExecutor):
-    """A thread pool that runs each job under the context that submitted it, also after that request has ended."""
+    """A thread pool that runs each job under the context that submitted it, also after that request has ended.
+
+    It takes the arguments of `concurrent.futures.ThreadPoolExecutor`.
+    """
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        """Schedules `fn(*args, **kwargs)` under the current context, and returns its future."""
         return super().submit(bind_context(fn), *args, **kwargs)

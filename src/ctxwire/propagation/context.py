@@ -96,6 +96,7 @@ class RequestContext(Context):
             await parked.resume()
 
     async def release(self) -> None:
+        """Gives back all that was held until the response's end, the newest first."""
         self.parked.clear()
         while self.releases:
             await self.releases.pop()()
@@ -115,7 +116,8 @@ class RequestContext(Context):
 
 
 _context: ContextVar[Context | None] = ContextVar("ctxwire.context", default=None)
-# Turns taken with `async with`. They belong to the task, so two tasks of one request still take turns.
+# Turns taken with `async with`, each after its holder. They belong to the task, so two tasks of one request
+# still take turns.
 _block_turns: ContextVar[tuple[tuple[object, Turn], ...]] = ContextVar("ctxwire.turns", default=())
 
 
@@ -125,7 +127,7 @@ def current_context() -> Context | None:
 
 
 def current_token() -> ContextToken | None:
-    """The context token of the running request or job, if it has one."""
+    """Returns the context token of the running request or job, or None if it has none."""
     context = current_context()
     return context.token if context else None
 
@@ -154,7 +156,7 @@ def current_identity() -> Identity | None:
 
 
 def current_turn(holder: object) -> Turn | None:
-    """The turn of a context, or of a conversation handle that is used outside its context."""
+    """Returns the turn of a context, or of a conversation handle that is used outside its context."""
     for owner, turn in reversed(_block_turns.get()):
         if owner is holder and not turn.ended:
             return turn
@@ -164,11 +166,13 @@ def current_turn(holder: object) -> Turn | None:
 
 
 def enter_turn(holder: object, turn: Turn) -> None:
-    _block_turns.set((*(held for held in _block_turns.get() if not held[1].ended), (holder, turn)))
+    still_held = [(owner, held) for owner, held in _block_turns.get() if not held.ended]
+    _block_turns.set((*still_held, (holder, turn)))
 
 
 def leave_turn(turn: Turn) -> None:
-    _block_turns.set(tuple(held for held in _block_turns.get() if held[1] is not turn))
+    others = [(owner, held) for owner, held in _block_turns.get() if held is not turn]
+    _block_turns.set(tuple(others))
 
 
 def adopt_turns(other: contextvars.Context) -> None:
@@ -189,7 +193,7 @@ def ended_with_request(end: Cleanup) -> Iterator[None]:
 
 
 def outgoing_headers() -> dict[str, str]:
-    """The headers that take the current context to the next service."""
+    """Returns the headers that take the current context to the next service."""
     context = current_context()
     if context is None or context.credential is None or context.trace is None:
         return {}
@@ -199,24 +203,42 @@ def outgoing_headers() -> dict[str, str]:
     if not TRACE_ID.fullmatch(credential.trace_id):
         # An older gateway's own kind of id, which its logs are searched by.
         headers["x-trace-id"] = credential.trace_id
-    if turn := current_turn(context):
+    turn = current_turn(context)
+    if turn:
         headers[TURN_HEADER] = turn.id
     return headers
 
 
 @contextmanager
 def use_token(token: ContextToken | None, *, store: object = None) -> Iterator[None]:
-    """Runs a block under a context token, or under none. `store` defaults to that of the enclosing request."""
+    """Runs a `with` block under a context token, as if a request had brought it.
+
+    Args:
+        token: A token from `Keyring.mint` or `Keyring.verify`, or None for a block that has no context.
+        store: The store that `current_conversation()` uses in the block. It defaults to the enclosing request's.
+
+    Raises:
+        InvalidInput: `token` is not a `ContextToken`.
+    """
     if token is not None and not isinstance(token, ContextToken):
         raise InvalidInput("use_token() takes a ContextToken, from keyring.mint() or keyring.verify().")
-    if store is None and (enclosing := _context.get()):
+    enclosing = _context.get()
+    if store is None and enclosing:
         store = enclosing.store
-    with job_context(token, store, Trace.named(token.trace_id) if token else None, None):
+    parent = Trace.named(token.trace_id) if token else None
+    with job_context(token, store, parent, None):
         yield
 
 
 def bind_context(function: Callable[P, R]) -> Callable[P, R]:
-    """Ties a function, sync or async, to the current context: in any thread, also after the request."""
+    """Returns a function that runs under the current context, in any thread and also after the request has ended.
+
+    Args:
+        function: A blocking or an async function.
+
+    Raises:
+        InvalidInput: From the returned function, if `function` gives a generator.
+    """
     context = current_context() or Context(None, None)
     trace = (Trace.active() or context.trace) if context.credential else None
     job = functools.partial(job_context, context.credential, context.store, trace, current_turn(context))
@@ -245,6 +267,7 @@ def bind_context(function: Callable[P, R]) -> Callable[P, R]:
 def job_context(
     credential: Credential | None, store: object, parent: Trace | None, turn: Turn | None, *, serving: bool = False
 ) -> Iterator[None]:
+    """Runs a block under a context of its own, in the trace of `parent`. `serving` makes its span a server's."""
     with trace_for(credential, parent, serving=serving) as trace, Context(credential, store, trace, turn):
         yield
 
@@ -252,6 +275,7 @@ def job_context(
 def trace_for(
     credential: Credential | None, parent: Trace | None, *, serving: bool
 ) -> AbstractContextManager[Trace | None]:
+    """Returns a block that continues the trace of `parent`, or does nothing if there is no credential."""
     if credential is None:
         return nullcontext(None)
     name = "ctxwire.service" if serving else "ctxwire.job"

@@ -15,8 +15,9 @@ _TOKEN = TOKEN_HEADER.lower()
 _SIGNATURE = SIGNATURE_HEADER.lower()
 _TURN = TURN_HEADER.lower()
 _IDENTITY = IDENTITY_HEADER.lower()
-NAMES = (_TOKEN, _SIGNATURE, _TURN, _IDENTITY, "traceparent", "tracestate")
-_BY_FORM: dict[object, str] = {form: name for name in NAMES for form in (name, name.encode())}
+HEADER_NAMES = (_TOKEN, _SIGNATURE, _TURN, _IDENTITY, "traceparent", "tracestate")
+# Each name by its text and by its bytes, since carriers use either.
+_NAME_OF: dict[object, str] = {form: name for name in HEADER_NAMES for form in (name, name.encode())}
 _TURN_ID = re.compile(r"[0-9a-f]{32}")
 
 
@@ -29,11 +30,12 @@ def as_text(given: object) -> str:
 
 
 def pick(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
-    """The headers that matter, from pairs of text or bytes whose names are in lower case."""
+    """Returns the headers that carry a context, from pairs of text or bytes whose names are in lower case."""
     headers: dict[str, str] = {}
     for given, value in pairs:
-        if given in _BY_FORM:
-            name, text = _BY_FORM[given], as_text(value)
+        if given in _NAME_OF:
+            name = _NAME_OF[given]
+            text = as_text(value)
             # Joined as HTTP says. That makes a repeated context header invalid.
             headers[name] = f"{headers[name]},{text}" if name in headers else text
     return headers
@@ -42,10 +44,10 @@ def pick(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
 def read_arrival(
     headers: Mapping[str, str], verifier: Verifier | TrustingVerifier, place: str, *, required: bool | None
 ) -> Arrival | None:
-    """Returns None if the request goes on with no context, and raises InvalidToken if it may not go on.
+    """Returns the context that the headers carry, or None if the request goes on with none.
 
-    `required` is True for a context token, None for that or a signed identity, and False for neither.
-    `place` is what the count of injections calls the caller.
+    It raises InvalidToken if the request may not go on. `required` is True for a context token, None for that or a
+    signed identity, and False for neither. `place` labels the caller in the metric of injections.
     """
     if _TOKEN not in headers:
         if required or _SIGNATURE in headers:
@@ -58,7 +60,7 @@ def read_arrival(
         INJECTIONS.count(place, "invalid")
         raise
     INJECTIONS.count(place, "ok")
-    return token, _parent(headers, token), turn
+    return token, _callers_trace(headers, token), turn
 
 
 def read_token(headers: Mapping[str, str], verifier: Verifier | TrustingVerifier) -> tuple[ContextToken, Turn | None]:
@@ -90,9 +92,9 @@ def _read_identity(
         # Where a stranger is let in, so is a caller whose identity has lapsed, as a stranger.
         return None
     INJECTIONS.count(place, "ok")
-    return identity, _parent(headers, identity), None
+    return identity, _callers_trace(headers, identity), None
 
 
-def _parent(headers: Mapping[str, str], credential: Credential) -> Trace:
+def _callers_trace(headers: Mapping[str, str], credential: Credential) -> Trace:
     parent = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", ""))
     return parent or Trace.named(credential.trace_id)

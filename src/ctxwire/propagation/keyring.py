@@ -1,41 +1,46 @@
 """Mints and verifies context tokens and signed identities."""
 
-import math
 import os
-import secrets
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Self
 
-from ctxwire.errors import InvalidConfig, InvalidInput, InvalidToken, LimitExceeded
+from ctxwire.errors import InvalidConfig, InvalidInput, InvalidToken
 from ctxwire.model.identity import DEFAULT_TENANT, Identity, check_conversation_id
-from ctxwire.model.values import check_number, from_json, to_json
+from ctxwire.model.values import check_number
 from ctxwire.propagation.keys import HOW_TO_MAKE_ONE, Key, KeyMaterial, load_key, parse_keys
-from ctxwire.propagation.signed_identity import SignedIdentity, decode_identity
+from ctxwire.propagation.signed_identity import IDENTITY_NOUN, SignedIdentity, decode_identity
+from ctxwire.propagation.signer import Signer
 from ctxwire.propagation.token import (
     DEFAULT_LEEWAY,
-    MAX_HEADER_BYTES,
+    TOKEN_NOUN,
     ContextToken,
     check_size,
     check_validity,
-    decode_base64url,
     decode_token,
-    encode_base64url,
 )
-from ctxwire.telemetry.tracing import Trace
 
 DEFAULT_TOKEN_TTL = 15 * 60
 # The JWS header is signed too, so neither kind of credential can pass as the other.
 TOKEN_TYPE = "ctxwire+jwt"
 IDENTITY_TYPE = "ctxwire-identity+jwt"
-_REMEMBERED = 1024
+# One request often calls a service several times, so the last signatures that were found good are remembered.
+# Expiry and audience are checked each time.
+_REMEMBERED_SIGNATURES = 1024
 
 
 class Keyring:
-    """Keys by id. The first signs and all verify, so a key can be rotated with no downtime.
+    """Holds the keys that mint and verify context tokens.
 
-    A string or bytes is an HS256 secret. `leeway` is the clock difference, in seconds, that `verify` allows.
+    The first key signs and all of them verify, so a key can be rotated with no downtime.
+
+    Args:
+        keys: The keys by id. Text or bytes is an HS256 secret of at least 32 bytes. An Ed25519 private key of
+            `cryptography` mints and verifies, and a public one only verifies.
+        leeway: The difference between clocks, in seconds, that `verify` allows.
+
+    Raises:
+        InvalidConfig: There is no key, or a key, its id or `leeway` has the wrong form.
     """
 
     def __init__(self, keys: Mapping[str, KeyMaterial], *, leeway: float = DEFAULT_LEEWAY) -> None:
@@ -44,24 +49,30 @@ class Keyring:
         check_number("leeway", leeway, error=InvalidConfig)
         self._leeway = leeway
         self._keys = {key_id: load_key(key_id, material) for key_id, material in keys.items()}
-        # A JWS header that ctxwire wrote is recognised without being parsed.
-        self._keys_by_header = {
-            jws_type: {_jws_header(key_id, key, jws_type): key for key_id, key in self._keys.items()}
-            for jws_type in (TOKEN_TYPE, IDENTITY_TYPE)
-        }
-        # One request often calls a service several times. Only what holds for good is remembered.
-        self._read_signed = lru_cache(_REMEMBERED)(self._check_signature)
-        self._read_identity = lru_cache(_REMEMBERED)(self._check_identity)
+        self._signer = Signer(self._keys, TOKEN_TYPE)
+        self._read_signed = lru_cache(_REMEMBERED_SIGNATURES)(self._check_signature)
+        # For the middlewares. It is no part of the public API.
+        self.identities = IdentityIssuer(self._keys, leeway)
 
     @classmethod
     def from_env(cls, variable: str = "CTXWIRE_KEYS", *, leeway: float = DEFAULT_LEEWAY) -> Self:
-        """Reads keys of the form "k2:hs256:SECRET,k1:ed25519-public:BASE64URL"."""
-        if not (keys := parse_keys(os.environ.get(variable, ""))):
+        """Returns a keyring with the keys in an environment variable, as `ctxwire keygen` prints them.
+
+        Args:
+            variable: The variable's name. Its value has the form "k2:hs256:SECRET,k1:ed25519-public:BASE64URL".
+            leeway: The difference between clocks, in seconds, that `verify` allows.
+
+        Raises:
+            InvalidConfig: The variable is not set, or a key in it has the wrong form.
+        """
+        keys = parse_keys(os.environ.get(variable, ""))
+        if not keys:
             raise InvalidConfig(f"{variable} is not set. {HOW_TO_MAKE_ONE}")
         return cls(keys, leeway=leeway)
 
     def __repr__(self) -> str:
-        return f"<Keyring {', '.join(f'{key_id} ({key.algorithm})' for key_id, key in self._keys.items())}>"
+        keys = ", ".join(f"{key_id} ({key.algorithm})" for key_id, key in self._keys.items())
+        return f"<Keyring {keys}>"
 
     def mint(
         self,
@@ -79,7 +90,27 @@ class Keyring:
         trace_id: str | None = None,
         context_version: int = 0,
     ) -> ContextToken:
-        """A signed context token that lives for `ttl` seconds."""
+        """Returns a signed context token, which opens one conversation to whoever holds it.
+
+        Args:
+            conversation_id: The conversation's id among those of its owner.
+            user_id: The conversation's owner.
+            tenant_id: The owner's tenant.
+            app_id: The app that the conversation belongs to, if any.
+            scenario_id: The scenario that the conversation belongs to, if any.
+            session_id: The caller's login session.
+            actor_id: Whoever acts for the owner, such as a support agent.
+            audience: The name that a service must give as its own `audience` to accept the token.
+            ttl: The seconds until the token expires.
+            request_id: The request's id in logs and records. It defaults to a random one.
+            trace_id: It defaults to that of the active OpenTelemetry span, or else to a random one.
+            context_version: The conversation's version as the request began.
+
+        Raises:
+            InvalidConfig: The first key is a public key.
+            InvalidInput: An id or `ttl` has the wrong form.
+            LimitExceeded: The ids make headers of more than 4,096 bytes.
+        """
         check_conversation_id(conversation_id)
         claims = {
             "conversationId": conversation_id,
@@ -91,7 +122,7 @@ class Keyring:
             "sessionId": session_id,
             "actorId": actor_id,
         }
-        header, encoded, proof = self._sign(TOKEN_TYPE, claims, audience, ttl, request_id, trace_id)
+        header, encoded, proof = self._signer.sign(claims, audience, ttl, request_id, trace_id)
         signature = f"{header}..{proof}"
         try:
             return decode_token(encoded, signature)
@@ -99,15 +130,42 @@ class Keyring:
             raise InvalidInput(str(error)) from None
 
     def verify(self, token: str, signature: str, *, audience: str | None = None, grace: float = 0) -> ContextToken:
-        """Checks the values of X-AI-Context-Token and X-AI-Context-Signature, or raises InvalidToken.
+        """Checks a context token that came as text, and returns its claims.
 
-        `grace` accepts a token for so many seconds after its expiry, for a job that has waited in a queue.
+        Args:
+            token: The value of X-AI-Context-Token.
+            signature: The value of X-AI-Context-Signature.
+            audience: The audience that the token must name. With None, it must name none.
+            grace: The seconds after its expiry for which the token is still good, for a job that waited in a queue.
+
+        Raises:
+            InvalidToken: The token is malformed, forged, expired or meant for another audience.
         """
         claims = self._read_signed(token, signature)
-        check_validity(claims, audience, self._leeway, grace)
+        check_validity(claims, TOKEN_NOUN, audience, self._leeway, grace)
         return claims
 
-    def _mint_identity(
+    def _check_signature(self, token: str, signature: str) -> ContextToken:
+        check_size(token, signature)
+        header, separator, proof = signature.partition("..")
+        if not separator:
+            raise InvalidToken("The context token has no signature of the form header..signature.")
+        self._signer.check(header, token, proof)
+        claims = decode_token(token, signature)
+        if claims.exp is None:
+            raise InvalidToken("A signed context token must have an exp claim.")
+        return claims
+
+
+class IdentityIssuer:
+    """Does for signed identities what `Keyring` does for context tokens, with the same keys."""
+
+    def __init__(self, keys: Mapping[str, Key], leeway: float) -> None:
+        self._leeway = leeway
+        self._signer = Signer(keys, IDENTITY_TYPE)
+        self._read_signed = lru_cache(_REMEMBERED_SIGNATURES)(self._check_signature)
+
+    def mint(
         self,
         identity: Identity,
         *,
@@ -124,96 +182,23 @@ class Keyring:
             "sessionId": identity.session_id,
             "actorId": identity.actor_id,
         }
-        jwt = ".".join(self._sign(IDENTITY_TYPE, claims, audience, ttl, request_id, trace_id))
+        jwt = ".".join(self._signer.sign(claims, audience, ttl, request_id, trace_id))
         try:
             return decode_identity(jwt)
         except InvalidToken as error:
             raise InvalidInput(str(error)) from None
 
-    def _verify_identity(self, jwt: str, *, audience: str | None, grace: float) -> SignedIdentity:
-        identity = self._read_identity(jwt)
-        check_validity(identity, audience, self._leeway, grace)
+    def verify(self, jwt: str, *, audience: str | None, grace: float) -> SignedIdentity:
+        identity = self._read_signed(jwt)
+        check_validity(identity, IDENTITY_NOUN, audience, self._leeway, grace)
         return identity
 
-    def _sign(
-        self,
-        jws_type: str,
-        about: Mapping[str, object],
-        audience: str | None,
-        ttl: float,
-        request_id: str | None,
-        trace_id: str | None,
-    ) -> tuple[str, str, str]:
-        """The three parts of a JWT that has the claims in `about`, and those that every credential has."""
-        header, key = next(iter(self._keys_by_header[jws_type].items()))
-        if not key.can_sign:
-            raise InvalidConfig(
-                "The keyring's first key is a public key, which cannot mint. Put a private key or a secret first."
-            )
-        check_number("ttl", ttl, least=1)
-        # To the microsecond, so that an erasure can tell the tokens before it from those after it.
-        now = round(time.time(), 6)
-        claims = {
-            **about,
-            "traceId": trace_id or (Trace.active() or Trace.new()).trace_id,
-            "requestId": request_id or secrets.token_hex(16),
-            "iat": now,
-            "exp": now + math.ceil(ttl),
-            "aud": audience,
-        }
-        given = {name: claim for name, claim in claims.items() if claim is not None}
-        encoded = encode_base64url(to_json(given, checked=False))
-        signed = f"{header}.{encoded}"
-        proof = key.sign(signed.encode())
-        if len(f"{signed}.{proof}") > MAX_HEADER_BYTES:
-            raise LimitExceeded(f"These ids make context headers of more than {MAX_HEADER_BYTES} bytes.")
-        return header, encoded, proof
-
-    def _check_signature(self, token: str, signature: str) -> ContextToken:
-        check_size(token, signature)
-        header, separator, proof = signature.partition("..")
-        if not separator:
-            raise InvalidToken("The context token has no signature of the form header..signature.")
-        self._check_proof(TOKEN_TYPE, header, token, proof)
-        claims = decode_token(token, signature)
-        if claims.exp is None:
-            raise InvalidToken("A signed context token must have an exp claim.")
-        return claims
-
-    def _check_identity(self, jwt: str) -> SignedIdentity:
+    def _check_signature(self, jwt: str) -> SignedIdentity:
         check_size(jwt)
         if jwt.count(".") != 2:
             raise InvalidToken("The signed identity is not of the form header.claims.signature.")
-        self._check_proof(IDENTITY_TYPE, *jwt.split("."))
+        self._signer.check(*jwt.split("."))
         return decode_identity(jwt)
-
-    def _check_proof(self, jws_type: str, header: str, encoded: str, proof: str) -> None:
-        try:
-            key = self._keys_by_header[jws_type].get(header) or self._find_key(header, jws_type)
-            signed = f"{header}.{encoded}".encode()
-        except ValueError:
-            raise InvalidToken("The context signature is malformed.") from None
-        # Padding may have been added before signing or after it.
-        if not (key.verifies(signed, proof) or (encoded.endswith("=") and key.verifies(signed.rstrip(b"="), proof))):
-            raise InvalidToken("The context signature does not match the token.")
-
-    def _find_key(self, encoded_header: str, jws_type: str) -> Key:
-        header = from_json(decode_base64url(encoded_header))
-        if not isinstance(header, dict) or header.get("typ") != jws_type or "crit" in header:
-            raise InvalidToken(f"The context signature's header must have typ {jws_type} and no crit.")
-        key_id = header.get("kid")
-        if not isinstance(key_id, str) or key_id not in self._keys:
-            raise InvalidToken(
-                "The context signature's key is not in this keyring. Compare CTXWIRE_KEYS with the gateway's."
-            )
-        key = self._keys[key_id]
-        if header.get("alg") != key.algorithm:
-            raise InvalidToken("The context signature names another algorithm than its key has.")
-        return key
-
-
-def _jws_header(key_id: str, key: Key, jws_type: str) -> str:
-    return encode_base64url(to_json({"alg": key.algorithm, "kid": key_id, "typ": jws_type}))
 
 
 def given_or_from_env(keyring: Keyring | None) -> Keyring:

@@ -15,6 +15,7 @@ from ctxwire.propagation.token import decode_base64url, encode_base64url
 
 KeyMaterial = str | bytes | Ed25519PrivateKey | Ed25519PublicKey
 
+# RFC 7518 asks for an HS256 key that is as long as the hash.
 MIN_SECRET_BYTES = 32
 HOW_TO_MAKE_ONE = 'Make one with: export CTXWIRE_KEYS="$(ctxwire keygen)"'
 _KEY_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -26,10 +27,10 @@ class Key(Protocol):
     can_sign: bool
 
     def sign(self, message: bytes) -> str:
-        """In base64url."""
+        """Returns the signature in base64url."""
 
     def verifies(self, message: bytes, signature: str) -> bool:
-        """Base64 has several spellings of the same bytes. Only the usual one is a signature."""
+        """Returns whether the signature is good. Of base64's spellings of the same bytes, only the usual one is."""
 
 
 class _Secret:
@@ -63,7 +64,8 @@ class _Ed25519:
 
     def verifies(self, message: bytes, signature: str) -> bool:
         try:
-            self._public.verify(proof := decode_base64url(signature), message)
+            proof = decode_base64url(signature)
+            self._public.verify(proof, message)
         except (InvalidSignature, ValueError):
             return False
         return encode_base64url(proof) == signature
@@ -87,7 +89,8 @@ def load_key(key_id: str, material: KeyMaterial) -> Key:
 def parse_keys(text: str) -> dict[str, KeyMaterial]:
     """Reads "id:kind:value,…". Errors name an entry by position, so that no secret reaches a log."""
     keys: dict[str, KeyMaterial] = {}
-    for position, entry in enumerate(filter(None, map(str.strip, text.split(","))), start=1):
+    entries = [entry.strip() for entry in text.split(",") if entry.strip()]
+    for position, entry in enumerate(entries, start=1):
         try:
             key_id, kind, value = entry.split(":", 2)
             material = _parse_material(kind.lower(), value)
@@ -103,7 +106,7 @@ def parse_keys(text: str) -> dict[str, KeyMaterial]:
 
 
 def generate_keys(key_id: str, kind: Literal["hs256", "ed25519"]) -> list[str]:
-    """New entries for CTXWIRE_KEYS: one secret, or a private key and then its public key."""
+    """Returns new entries for CTXWIRE_KEYS: one secret, or a private key and then its public key."""
     _check_key_id(key_id)
     if kind == "hs256":
         return [f"{key_id}:hs256:{secrets.token_urlsafe(MIN_SECRET_BYTES)}"]

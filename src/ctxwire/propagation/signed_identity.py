@@ -1,28 +1,20 @@
-"""What says who is calling in a request that has no conversation, and so no context token."""
+"""The signed identity, which says who is calling in a request that has no conversation, and so no context token."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from pydantic import TypeAdapter, with_config
 
-from ctxwire.propagation.token import (
-    CLAIMS_CONFIG,
-    ContextToken,
-    HeaderValue,
-    Name,
-    check_size,
-    read_claims,
-)
+from ctxwire.propagation.token import CLAIMS_CONFIG, ContextToken, HeaderValue, Name, check_size, read_claims
 
 IDENTITY_HEADER = "X-AI-Context-Identity"
+# What error messages call it.
+IDENTITY_NOUN = "signed identity"
 
 
 @with_config(CLAIMS_CONFIG)
 @dataclass(frozen=True, kw_only=True)
 class SignedIdentity:
     """The claims that name a caller. Unlike a context token, they open no conversation."""
-
-    _noun: ClassVar[str] = "signed identity"
 
     user_id: Name
     tenant_id: Name
@@ -60,6 +52,6 @@ def decode_identity(jwt: str) -> SignedIdentity:
     check_size(jwt)
     _, _, after_header = jwt.partition(".")
     encoded, _, _ = after_header.partition(".")
-    identity: SignedIdentity = read_claims(_validate, encoded, SignedIdentity._noun)
+    identity: SignedIdentity = read_claims(_validate, encoded, IDENTITY_NOUN)
     object.__setattr__(identity, "_wire", jwt)
     return identity

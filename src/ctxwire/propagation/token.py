@@ -4,7 +4,7 @@ import binascii
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Protocol
+from typing import Annotated, Any, Protocol
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from pydantic.alias_generators import to_camel
@@ -16,7 +16,11 @@ CONTEXT_HEADER_PREFIX = "x-ai-context-"
 TOKEN_HEADER = "X-AI-Context-Token"
 SIGNATURE_HEADER = "X-AI-Context-Signature"
 TURN_HEADER = "X-AI-Context-Turn"
+# What error messages call it.
+TOKEN_NOUN = "context token"
+# Half of the 8 KiB that many servers allow for all of a request's headers.
 MAX_HEADER_BYTES = 4096
+# The seconds by which the clocks of two servers may differ.
 DEFAULT_LEEWAY = 30.0
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -26,9 +30,7 @@ CLAIMS_CONFIG = ConfigDict(alias_generator=to_camel, strict=True, allow_inf_nan=
 
 
 class Claims(Protocol):
-    """What says when and where a credential is good."""
-
-    _noun: ClassVar[str]
+    """The claims that say when and where a credential is good."""
 
     @property
     def iat(self) -> float | None: ...
@@ -41,9 +43,25 @@ class Claims(Protocol):
 @with_config(CLAIMS_CONFIG)
 @dataclass(frozen=True, kw_only=True)
 class ContextToken:
-    """The claims that name a conversation and its owner. A `Keyring` mints and verifies them."""
+    """The claims that name a conversation and its owner.
 
-    _noun: ClassVar[str] = "context token"
+    Get one from `current_token()`, `Keyring.mint` or `Keyring.verify`. One that is built by hand has no signature.
+
+    Attributes:
+        conversation_id: The conversation's id among those of its owner.
+        user_id: The conversation's owner.
+        tenant_id: The owner's tenant.
+        trace_id: The trace that the request began in.
+        request_id: The request's id in logs and records.
+        context_version: The conversation's version when the token was minted, or 0 if that was not known.
+        iat: When it was minted, in seconds since the epoch.
+        exp: When it expires, in seconds since the epoch.
+        app_id: The app that the conversation belongs to, if any.
+        scenario_id: The scenario that the conversation belongs to, if any.
+        session_id: The caller's login session.
+        actor_id: Whoever acts for the owner, such as a support agent.
+        aud: The audience or audiences that it is meant for.
+    """
 
     conversation_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")]
     user_id: Name
@@ -71,7 +89,8 @@ class ContextToken:
 
 _validate = TypeAdapter(ContextToken).validator.validate_json
 # With binascii, since the base64 module's wrappers cost as much again, on every request.
-_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
+_TO_URL = bytes.maketrans(b"+/", b"-_")
+_FROM_URL = bytes.maketrans(b"-_", b"+/")
 
 
 def encode_base64url(data: bytes) -> str:
@@ -80,7 +99,8 @@ def encode_base64url(data: bytes) -> str:
 
 def decode_base64url(text: str) -> bytes:
     bare = text.encode().rstrip(b"=")
-    return binascii.a2b_base64(bare.translate(_FROM_URL) + b"=" * (-len(bare) % 4), strict_mode=True)
+    padding = b"=" * (-len(bare) % 4)
+    return binascii.a2b_base64(bare.translate(_FROM_URL) + padding, strict_mode=True)
 
 
 def check_size(encoded: str, signature: str = "") -> None:
@@ -101,7 +121,7 @@ def read_claims(validate: Callable[[bytes], Any], encoded: str, noun: str) -> An
 
 def decode_token(encoded: str, signature: str) -> ContextToken:
     """Reads the claims, and checks nothing but their form."""
-    token: ContextToken = read_claims(_validate, encoded, ContextToken._noun)
+    token: ContextToken = read_claims(_validate, encoded, TOKEN_NOUN)
     object.__setattr__(token, "_wire", (encoded, signature))
     return token
 
@@ -110,10 +130,12 @@ def has_expired(claims: Claims, leeway: float) -> bool:
     return claims.exp is not None and time.time() - leeway >= claims.exp
 
 
-def check_validity(claims: Claims, audience: str | None, leeway: float, grace: float = 0) -> None:
+def check_validity(claims: Claims, noun: str, audience: str | None, leeway: float, grace: float = 0) -> None:
+    """Raises InvalidToken unless the credential, which the message calls `noun`, is good here and now."""
     if has_expired(claims, leeway + grace):
-        raise InvalidToken(f"The {claims._noun} has expired.")
+        raise InvalidToken(f"The {noun} has expired.")
     if claims.iat is not None and claims.iat > time.time() + leeway:
-        raise InvalidToken(f"The {claims._noun} was issued in the future. Check the servers' clocks.")
-    if audience != claims.aud and not (isinstance(claims.aud, tuple) and audience in claims.aud):
-        raise InvalidToken(f"The {claims._noun} is meant for another audience.")
+        raise InvalidToken(f"The {noun} was issued in the future. Check the servers' clocks.")
+    audiences = claims.aud if isinstance(claims.aud, tuple) else (claims.aud,)
+    if audience not in audiences:
+        raise InvalidToken(f"The {noun} is meant for another audience.")

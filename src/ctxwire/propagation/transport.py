@@ -10,6 +10,7 @@ import httpx
 from ctxwire.errors import InvalidConfig
 from ctxwire.propagation.allowlist import AllowList
 from ctxwire.propagation.context import outgoing_headers
+from ctxwire.propagation.httpx_internals import has_transports, wrap_transports
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX
 
 if TYPE_CHECKING:
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     _SyncBase = Any
     _AsyncBase = Any
 else:
-    _SyncBase, _AsyncBase = httpx.BaseTransport, httpx.AsyncBaseTransport
+    _SyncBase = httpx.BaseTransport
+    _AsyncBase = httpx.AsyncBaseTransport
 
 ClientT = TypeVar("ClientT")
 _PREFIX = CONTEXT_HEADER_PREFIX.encode()
@@ -27,7 +29,8 @@ class _Propagator:
     _default_transport: ClassVar[str]
 
     def __init__(self, transport: Any = None, *, allow: Iterable[str]) -> None:
-        self._allow = AllowList(allow)
+        # `propagate` replaces it.
+        self.allow_list = AllowList(allow)
         self._inner = transport
         self._lock = threading.Lock()
 
@@ -39,18 +42,18 @@ class _Propagator:
                 self._inner = self._inner or getattr(library, self._default_transport)()
         return self._inner
 
-    def _prepare(self, request: Any) -> Any:
-        allowed = request.url in self._allow
-        added = outgoing_headers() if allowed else {}
-        if allowed and not added:
+    def _with_context_headers(self, request: Any) -> Any:
+        is_allowed = request.url in self.allow_list
+        added = outgoing_headers() if is_allowed else {}
+        if is_allowed and not added:
             return request
         replaced = {name.lower().encode() for name in added}
         given = request.headers.raw
-        kept = [
-            (name, value)
-            for name, value in given
-            if not (lowered := name.lower()).startswith(_PREFIX) and lowered not in replaced
-        ]
+        kept = []
+        for name, value in given:
+            lowered = name.lower()
+            if not lowered.startswith(_PREFIX) and lowered not in replaced:
+                kept.append((name, value))
         if not added and len(kept) == len(given):
             return request
         # A copy, because the client builds a redirect from the headers of the original.
@@ -64,12 +67,23 @@ class _Propagator:
 
 
 class PropagatingTransport(_Propagator, _SyncBase):  # type: ignore[misc]
-    """Adds the context headers to requests for allowed origins, and removes them from all others."""
+    """An httpx or httpx2 transport that sends the current context to the allowed origins.
+
+    It removes the context headers from requests to all others. To change a client that exists already, use `propagate`.
+
+    Args:
+        transport: The transport that sends the requests. It defaults to the library's `HTTPTransport`.
+        allow: Origins such as "http://rag:8000". A leading "*." in the host stands for one label.
+
+    Raises:
+        InvalidConfig: `allow` is not a list of origins.
+    """
 
     _default_transport = "HTTPTransport"
 
     def handle_request(self, request: Any) -> Any:
-        return self._inner_for(request).handle_request(self._prepare(request))
+        """Sends the request, with the context headers only if its origin is allowed."""
+        return self._inner_for(request).handle_request(self._with_context_headers(request))
 
     def __enter__(self) -> Any:
         if self._inner is not None:
@@ -77,17 +91,27 @@ class PropagatingTransport(_Propagator, _SyncBase):  # type: ignore[misc]
         return self
 
     def close(self) -> None:
+        """Closes the inner transport."""
         if self._inner is not None:
             self._inner.close()
 
 
 class AsyncPropagatingTransport(_Propagator, _AsyncBase):  # type: ignore[misc]
-    """`PropagatingTransport` for an async client."""
+    """A transport that does for an async client what `PropagatingTransport` does for a blocking one.
+
+    Args:
+        transport: The transport that sends the requests. It defaults to the library's `AsyncHTTPTransport`.
+        allow: Origins such as "http://rag:8000". A leading "*." in the host stands for one label.
+
+    Raises:
+        InvalidConfig: `allow` is not a list of origins.
+    """
 
     _default_transport = "AsyncHTTPTransport"
 
     async def handle_async_request(self, request: Any) -> Any:
-        return await self._inner_for(request).handle_async_request(self._prepare(request))
+        """Sends the request, with the context headers only if its origin is allowed."""
+        return await self._inner_for(request).handle_async_request(self._with_context_headers(request))
 
     async def __aenter__(self) -> Any:
         if self._inner is not None:
@@ -95,18 +119,23 @@ class AsyncPropagatingTransport(_Propagator, _AsyncBase):  # type: ignore[misc]
         return self
 
     async def aclose(self) -> None:
+        """Closes the inner transport."""
         if self._inner is not None:
             await self._inner.aclose()
 
 
 def propagate(client: ClientT, *, allow: Iterable[str]) -> ClientT:
-    """Makes an httpx or httpx2 client, sync or async, send the context on. Returns the same client.
+    """Makes a client send the current context to the allowed origins, and returns the same client.
 
-    A second call replaces the allow list.
+    Args:
+        client: An httpx or httpx2 client, blocking or async.
+        allow: Origins such as "http://rag:8000". A leading "*." in the host stands for one label.
+            A second call replaces the list.
+
+    Raises:
+        InvalidConfig: `client` is of another kind, or `allow` is not a list of origins.
     """
-    # Neither library has a public way to reach a client's transports. OpenTelemetry uses these names too.
-    internals: Any = client
-    if not (hasattr(client, "_transport") and hasattr(client, "_mounts")):
+    if not has_transports(client):
         raise InvalidConfig(
             f"propagate() takes an httpx or httpx2 client, not {type(client).__name__}. "
             "For an SDK, pass it http_client=propagate(client, allow=...)."
@@ -116,9 +145,8 @@ def propagate(client: ClientT, *, allow: Iterable[str]) -> ClientT:
 
     def wrap(transport: object) -> _Propagator:
         wrapped = transport if isinstance(transport, _Propagator) else wrapper(transport, allow=())
-        wrapped._allow = allow_list
+        wrapped.allow_list = allow_list
         return wrapped
 
-    internals._transport = wrap(internals._transport)
-    internals._mounts = {pattern: mounted and wrap(mounted) for pattern, mounted in internals._mounts.items()}
+    wrap_transports(client, wrap)
     return client

@@ -2,8 +2,8 @@
 
 from ctxwire.errors import InvalidToken
 from ctxwire.propagation.keyring import Keyring
-from ctxwire.propagation.signed_identity import SignedIdentity, decode_identity
-from ctxwire.propagation.token import DEFAULT_LEEWAY, ContextToken, check_size, check_validity, decode_token
+from ctxwire.propagation.signed_identity import IDENTITY_NOUN, SignedIdentity, decode_identity
+from ctxwire.propagation.token import DEFAULT_LEEWAY, TOKEN_NOUN, ContextToken, check_size, check_validity, decode_token
 
 
 class Verifier:
@@ -18,7 +18,7 @@ class Verifier:
         return self._keyring.verify(encoded, signature, audience=self._audience, grace=self._grace)
 
     def identity(self, jwt: str) -> SignedIdentity:
-        return self._keyring._verify_identity(jwt, audience=self._audience, grace=self._grace)
+        return self._keyring.identities.verify(jwt, audience=self._audience, grace=self._grace)
 
 
 class TrustingVerifier:
@@ -31,16 +31,17 @@ class TrustingVerifier:
         check_size(encoded, signature)
         _check_fit_to_send(signature)
         token = decode_token(encoded, signature)
-        check_validity(token, self._audience, DEFAULT_LEEWAY)
+        check_validity(token, TOKEN_NOUN, self._audience, DEFAULT_LEEWAY)
         return token
 
     def identity(self, jwt: str) -> SignedIdentity:
         _check_fit_to_send(jwt)
         identity = decode_identity(jwt)
-        check_validity(identity, self._audience, DEFAULT_LEEWAY)
+        check_validity(identity, IDENTITY_NOUN, self._audience, DEFAULT_LEEWAY)
         return identity
 
 
 def _check_fit_to_send(signed: str) -> None:
+    """Refuses text that could not be sent on in a header, as a signature check would have."""
     if not (signed.isascii() and signed.isprintable()):
         raise InvalidToken("The context signature is not ASCII.")

@@ -13,19 +13,21 @@ T = TypeVar("T")
 
 
 class Visit:
-    """Has context variables of its own, so that the server's thread keeps nothing of one request for the next."""
+    """One blocking request, with context variables of its own, so that a server's thread keeps nothing of it."""
 
     def __init__(self, arrival: Arrival | None, store: object) -> None:
         credential, parent, turn = arrival or (None, None, None)
-        self._variables, self._stack = contextvars.copy_context(), ExitStack()
+        self._variables = contextvars.copy_context()
+        self._stack = ExitStack()
         self.run(self._stack.enter_context, job_context(credential, store, parent, turn, serving=True))
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._variables.run(function, *args, **kwargs)
 
     def closing(self, pieces: Iterable[T]) -> Iterator[T]:
-        """The pieces, each made within the visit. Their `close()` is called as it ends."""
-        if close := getattr(pieces, "close", None):
+        """Returns the pieces, each made within the visit. Their `close()` is called as the visit ends."""
+        close = getattr(pieces, "close", None)
+        if close:
             self._stack.callback(close)
         return self._each(pieces)
 
