@@ -23,7 +23,7 @@ from typing import ClassVar
 
 
 class CtxwireError(Exception):
-    """The base of every ctxwire error."""
+    """The base of every ctxwire error. `status` is the HTTP status that the middlewares answer it with."""
 
     status: ClassVar[int] = 500
 
@@ -94,7 +94,12 @@ class IdempotencyConflict(CtxwireError):
 
 
 class BudgetTooSmall(CtxwireError):
-    """What must be kept does not fit. A budget of `needed` tokens would hold it."""
+    """What must be kept does not fit the budget.
+
+    Attributes:
+        budget: The tokens that were allowed.
+        needed: The tokens of a budget that would hold it.
+    """
 
     status = 422
 

@@ -11,6 +11,8 @@ from ctxwire.propagation.verifiers import Verifier
 
 
 class Guard:
+    """Admits or refuses requests by the settings of `ContextMiddleware`. `place` labels them in the metrics."""
+
     def __init__(
         self,
         place: str,
@@ -22,10 +24,12 @@ class Guard:
     ) -> None:
         self.store = unwrapped(store)
         self._verifier = Verifier(given_or_from_env(keyring), audience)
-        self._place, self._required, self._exempt = place, required, ExemptPaths(exempt)
+        self._place = place
+        self._required = required
+        self._exempt = ExemptPaths(exempt)
 
     def admit(self, path: str, headers: Mapping[str, str]) -> Arrival | None:
-        """None if the request goes on with no context. Raises InvalidToken if it may not go on."""
+        """Returns the request's context, or None if it goes on with none. Raises InvalidToken if it may not go on."""
         if path in self._exempt:
             return None
         return read_arrival(headers, self._verifier, self._place, required=self._required)

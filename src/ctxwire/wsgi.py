@@ -18,7 +18,22 @@ _VARIABLES = {name: "HTTP_" + name.upper().replace("-", "_") for name in HEADER_
 
 
 class WSGIContextMiddleware:
-    """What `ContextMiddleware` is for ASGI. The context lasts until the response's body is closed."""
+    """WSGI middleware for a service, which does what `ContextMiddleware` does for ASGI.
+
+    The context lasts until the response's body is closed.
+
+    Args:
+        app: The WSGI application.
+        keyring: It defaults to `Keyring.from_env()`.
+        store: The store that `current_conversation()` uses.
+        required: With None a request must have a context token or a signed identity, with True a context token, and
+            with False neither.
+        audience: The audience that credentials must name.
+        exempt: The paths that are not checked, such as "/healthz" or "/static/*".
+
+    Raises:
+        InvalidConfig: A setting is missing or has the wrong form.
+    """
 
     def __init__(
         self,
@@ -42,7 +57,8 @@ class WSGIContextMiddleware:
             return [_refuse(error, start_response, None)]
         visit = Visit(arrival, self._guard.store)
         try:
-            return _Body(visit, visit.run(self.app, environ, start_response), start_response)
+            pieces = visit.run(self.app, environ, start_response)
+            return _Body(visit, pieces, start_response)
         except BaseException as error:
             visit.close()
             if not isinstance(error, CtxwireError):
@@ -51,10 +67,11 @@ class WSGIContextMiddleware:
 
 
 class _Body:
-    """No generator, whose clean-up would not run if the server closed it before its first piece."""
+    """A response's body. It is no generator, whose clean-up would not run if it were closed before its first piece."""
 
     def __init__(self, visit: Visit, pieces: Iterable[bytes], start_response: StartResponse) -> None:
-        self._pieces, self._start_response = visit.closing(pieces), start_response
+        self._pieces = visit.closing(pieces)
+        self._start_response = start_response
         self.close = visit.close
 
     def __iter__(self) -> Iterator[bytes]:
@@ -71,9 +88,10 @@ def _is_preflight(environ: WSGIEnvironment) -> bool:
 
 
 def _answers_without_a_view(app: Any, environ: WSGIEnvironment) -> bool:
-    """Flask does so for OPTIONS unless the view asks for that method, and a CORS extension then adds its headers.
+    """Returns whether the application answers this OPTIONS request without running a view.
 
-    Of no other application is it known that a preflight, which has no login, would not run a view.
+    Flask does so unless the view asks for that method, and a CORS extension then adds its headers. Of no other
+    application is it known that a preflight, which has no login, would not run a view.
     """
     # Only Flask's own `wsgi_app` method is sure to route by Flask's rules. A wrapper around it might not.
     entry = getattr(app, "wsgi_app", app)

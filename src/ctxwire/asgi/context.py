@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ctxwire.asgi.cors import answer_preflight, refuse_before
-from ctxwire.asgi.serving import serve
+from ctxwire.asgi.request_cycle import serve
 from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig, InvalidToken
@@ -17,12 +17,22 @@ from ctxwire.telemetry.tracing import may_have_sdk
 
 
 class ContextMiddleware:
-    """Verifies the request's context token, or its signed identity, and makes it current.
+    """ASGI middleware for a service, which verifies each request's credential and makes its context current.
 
-    A request that has neither gets a 401, unless its path is `exempt`. With `required=True` it must have a context
-    token, and with `required=False` anyone is let in. A bad token gets a 401 in each case.
-    `keyring` defaults to that in CTXWIRE_KEYS.
-    `allow_unsigned` trusts every caller, and is only for gateways that cannot sign yet.
+    The credential is a context token, or a signed identity if the request names no conversation. A bad context token
+    always gets a 401. ctxwire's errors in the application become problem+json responses.
+
+    Args:
+        app: The ASGI application.
+        keyring: It defaults to `Keyring.from_env()`.
+        store: The store that `current_conversation()` uses.
+        required: With None a request must have either credential, with True a context token, and with False neither.
+        audience: The audience that credentials must name.
+        exempt: The paths that are not checked, such as "/healthz" or "/static/*".
+        allow_unsigned: Trusts every caller. It is only for gateways that cannot sign yet.
+
+    Raises:
+        InvalidConfig: A setting is missing or wrong. After `add_middleware`, the server fails to start instead.
     """
 
     def __init__(
@@ -67,6 +77,7 @@ class ContextMiddleware:
             return await serve(self.app, RequestContext(None, self._store), scope, receive, send)
 
         credential, parent, turn = arrival
+        # This spares most requests the cost of a block that would do nothing.
         if not may_have_sdk():
             return await serve(self.app, RequestContext(credential, self._store, parent, turn), scope, receive, send)
         with trace_for(credential, parent, serving=True) as trace:

@@ -23,19 +23,20 @@ class ConversationIds:
         self._patterns = [_compile(template) for template in templates]
 
     def named_by(self, connection: HTTPConnection) -> list[str]:
-        """Every id in the request, unchecked."""
+        """Returns every id in the request, unchecked."""
         named = connection.headers.getlist("x-conversation-id")
         if not named and connection.scope["type"] == "websocket":
             named = connection.query_params.getlist("conversation_id")
         for pattern in self._patterns:
             match = pattern.match(route_path(connection.scope))
             if match:
-                return named if named == [match[1]] else [*named, match[1]]
+                in_path = match[1]
+                return named if named == [in_path] else [*named, in_path]
         return named
 
 
 def only_id(named: list[str]) -> str | None:
-    """Raises InvalidInput unless the request names one well-formed id, or none."""
+    """Returns the id that the request names, if any. Raises InvalidInput for a malformed id, or for several."""
     for conversation_id in named:
         check_conversation_id(conversation_id)
     if len(named) > 1:
@@ -47,7 +48,7 @@ def only_id(named: list[str]) -> str | None:
 
 
 def _compile(template: str) -> re.Pattern[str]:
-    """The pattern matches the template's path and all below it."""
+    """Returns a pattern that matches the template's path and all below it."""
     if not isinstance(template, str) or not template.startswith("/"):
         raise InvalidConfig(_FORM)
     segments = template.rstrip("/").split("/")

@@ -26,7 +26,7 @@ async def answer_preflight(app: ASGIApp, scope: Scope, receive: Receive, send: S
     """Returns False, having sent nothing, unless the request is a preflight and `app` has a `CORSMiddleware` for it."""
     if "access-control-request-method" not in Headers(scope=scope):
         return False
-    cors = _around(partial(refuse, Unauthenticated("The caller is not known.")), app, scope)
+    cors = _cors_around(partial(refuse, Unauthenticated("The caller is not known.")), app, scope)
     if cors is None:
         return False
     await cors(scope, receive, send)
@@ -38,12 +38,12 @@ async def refuse_before(
 ) -> None:
     """Answers with the error, and with the CORS headers that `app` would have added."""
     refusal = partial(refuse, error)
-    answer = _around(refusal, app, scope) or refusal
+    answer = _cors_around(refusal, app, scope) or refusal
     await answer(scope, receive, send)
 
 
-def _around(refusal: ASGIApp, app: object, scope: Scope) -> ASGIApp | None:
-    """The first `CORSMiddleware` on the request's way through `app`, with the refusal in place of its application."""
+def _cors_around(refusal: ASGIApp, app: object, scope: Scope) -> ASGIApp | None:
+    """Returns a copy of the first `CORSMiddleware` on the request's way through `app`, around the refusal."""
     if "origin" not in Headers(scope=scope):
         return None
     for _ in range(_DEEPEST):
@@ -58,7 +58,7 @@ def _around(refusal: ASGIApp, app: object, scope: Scope) -> ASGIApp | None:
                     return kind(refusal, *args, **options)
             app = app.router
         elif isinstance(app, Router):
-            app, scope = _mounted(app, scope)
+            app, scope = _mounted_app(app, scope)
         else:
             app = getattr(app, "app", None)
         if app is None:
@@ -66,8 +66,8 @@ def _around(refusal: ASGIApp, app: object, scope: Scope) -> ASGIApp | None:
     return None
 
 
-def _mounted(router: Router, scope: Scope) -> tuple[ASGIApp | None, Scope]:
-    """The application that is mounted at the request's path, and the scope that it would get."""
+def _mounted_app(router: Router, scope: Scope) -> tuple[ASGIApp | None, Scope]:
+    """Returns the application that is mounted at the request's path, and the scope that it would get."""
     for route in router.routes:
         if isinstance(route, Mount | Host):
             match, added = route.matches(scope)

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ctxwire.asgi.conversation_ids import ConversationIds, only_id
 from ctxwire.asgi.cors import answer_preflight, refuse_before
 from ctxwire.asgi.problems import Unauthenticated, own_error
-from ctxwire.asgi.serving import serve
+from ctxwire.asgi.request_cycle import serve
 from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput
@@ -33,12 +33,28 @@ _RESPONSE_STARTS = frozenset({"http.response.start", "websocket.accept", "websoc
 
 
 class GatewayMiddleware:
-    """Identifies the caller of each request whose path is not `exempt`, and answers 401 if they are not known.
+    """ASGI middleware for the edge, which identifies each caller and mints the credential for their request.
 
-    A request that names a conversation gets a context token, and any other a signed identity. It names one with
-    X-Conversation-Id, or with a path at or below one of `conversation_paths`, such as "/chats/{conversation_id}".
-    With `mint_conversation_id`, a request that names none starts a new one.
-    `app_id` and `scenario_id` apply where `identify` sets none. `keyring` defaults to that in CTXWIRE_KEYS.
+    A request that names a conversation gets a context token, and any other a signed identity. A caller who is not
+    known gets a 401. Context headers that a client sends are dropped.
+
+    Args:
+        app: The ASGI application.
+        identify: A function, blocking or async, that returns the `Identity` of a connection's caller, or None.
+            `ApiKeys` and `JwtAuth` are ready-made ones.
+        keyring: It must be able to mint, and defaults to `Keyring.from_env()`.
+        store: The store that `current_conversation()` uses. With one, context tokens have the conversation's version.
+        app_id: The app of callers for whom `identify` sets none.
+        scenario_id: The scenario of callers for whom `identify` sets none.
+        audience: The audience that credentials are minted for.
+        ttl: The seconds until a credential expires.
+        mint_conversation_id: Whether a request that names no conversation starts a new one.
+        conversation_paths: Paths such as "/chats/{conversation_id}". A request at or below one names its conversation
+            as X-Conversation-Id does.
+        exempt: The paths that need no login, such as "/healthz" or "/static/*".
+
+    Raises:
+        InvalidConfig: A setting is missing or wrong. After `add_middleware`, the server fails to start instead.
     """
 
     def __init__(
@@ -57,7 +73,8 @@ class GatewayMiddleware:
         exempt: Iterable[str] = (),
     ) -> None:
         with StartUpCheck(app) as self._start_up:
-            self._keyring = keyring = given_or_from_env(keyring)
+            keyring = given_or_from_env(keyring)
+            self._keyring = keyring
             if not callable(identify):
                 raise InvalidConfig("identify must be a function: (connection) -> Identity | None.")
             try:
@@ -82,47 +99,49 @@ class GatewayMiddleware:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
 
-        scope["headers"] = _rewrite(scope["headers"], {})
+        scope["headers"] = _headers_with(scope["headers"], {})
         connection = HTTPConnection(scope)
         request_id = connection.headers.get("x-request-id", "")
-        ids = {"x-request-id": request_id if ID_PATTERN.fullmatch(request_id) else secrets.token_hex(16)}
+        if not ID_PATTERN.fullmatch(request_id):
+            request_id = secrets.token_hex(16)
+        # These headers go to the application, and back to the client in the response.
+        echoed = {"x-request-id": request_id}
 
-        async def echo_ids(message: Message) -> None:
+        async def send_with_ids(message: Message) -> None:
             if message["type"] in _RESPONSE_STARTS:
-                message = {**message, "headers": _rewrite(message.get("headers") or (), ids)}
+                message = {**message, "headers": _headers_with(message.get("headers") or (), echoed)}
             await send(message)
 
         if self._exempt.cover(scope):
-            scope["headers"] = _rewrite(scope["headers"], ids)
-            return await serve(self.app, RequestContext(None, self._store), scope, receive, echo_ids)
-        if scope.get("method") == "OPTIONS" and await answer_preflight(self.app, scope, receive, echo_ids):
+            scope["headers"] = _headers_with(scope["headers"], echoed)
+            return await serve(self.app, RequestContext(None, self._store), scope, receive, send_with_ids)
+        if scope.get("method") == "OPTIONS" and await answer_preflight(self.app, scope, receive, send_with_ids):
             return None
 
-        request_id = ids["x-request-id"]
         named = self._named_ids(connection)
         # A wrong id is refused only after the login, but the span needs a good one now.
         span_label = next(filter(ID_PATTERN.fullmatch, named), None)
-        with continue_trace(
-            "ctxwire.gateway", _client_trace(connection), span_label, request_id, serving=True
-        ) as trace:
+        parent = _client_trace(connection)
+        with continue_trace("ctxwire.gateway", parent, span_label, request_id, serving=True) as trace:
             try:
+                # Under no credential, so that `identify` cannot see that of an earlier request.
                 with Context(None, self._store):
                     context = await self._admit(connection, named, request_id, trace)
             except Exception as error:
                 _count_failure(error)
                 if not isinstance(error, CtxwireError | HTTPException):
                     raise
-                return await refuse_before(self.app, error, scope, receive, echo_ids)
+                return await refuse_before(self.app, error, scope, receive, send_with_ids)
             if context.token:
-                ids["x-conversation-id"] = context.token.conversation_id
-            added = dict(ids)
+                echoed["x-conversation-id"] = context.token.conversation_id
+            added = dict(echoed)
             if context.credential:
                 INJECTIONS.count("gateway", "ok")
                 # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
                 hop = Trace.active() or trace.next_hop()
                 added |= context.credential.headers | hop.headers()
-            scope["headers"] = _rewrite(scope["headers"], added)
-            return await serve(self.app, context, scope, receive, echo_ids)
+            scope["headers"] = _headers_with(scope["headers"], added)
+            return await serve(self.app, context, scope, receive, send_with_ids)
 
     def _named_ids(self, connection: HTTPConnection) -> list[str]:
         named = self._conversation_ids.named_by(connection)
@@ -150,14 +169,15 @@ class GatewayMiddleware:
             )
         version = 0
         if self._store is not None:
-            version = await self._store.conversation(
+            conversation = self._store.conversation(
                 conversation_id,
                 user_id=owner.user_id,
                 tenant_id=owner.tenant_id,
                 app_id=owner.app_id,
                 scenario_id=owner.scenario_id,
                 renew=False,
-            ).version()
+            )
+            version = await conversation.version()
         return self._keyring.mint(
             conversation_id,
             user_id=owner.user_id,
@@ -175,8 +195,9 @@ class GatewayMiddleware:
 
 
 def checked(identify: Identify) -> Callable[[HTTPConnection], Awaitable[Identity | None]]:
+    """Returns `identify` as an async function that raises InvalidConfig unless it gives an Identity or None."""
     # A plain function may block, so it runs in a thread, as a plain route does.
-    is_async = any(map(inspect.iscoroutinefunction, (identify, type(identify).__call__)))
+    is_async = inspect.iscoroutinefunction(identify) or inspect.iscoroutinefunction(type(identify).__call__)
 
     async def caller(connection: HTTPConnection) -> Identity | None:
         outcome = identify(connection) if is_async else await run_in_threadpool(identify, connection)
@@ -196,22 +217,27 @@ def _count_failure(error: Exception) -> None:
 
 def _client_trace(connection: HTTPConnection) -> Trace | None:
     headers = connection.headers
-    if trace := Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", "")):
+    trace = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", ""))
+    if trace:
         return trace
     trace_id = headers.get("x-trace-id", "")
     # OpenTelemetry does not read this header, so a span that it began is in another trace already.
     return Trace.named(trace_id) if TRACE_ID.fullmatch(trace_id) and not Trace.recording() else None
 
 
-def _rewrite(headers: Iterable[tuple[bytes, bytes]], values: dict[str, str]) -> list[tuple[bytes, bytes]]:
-    """The headers without any context header, and with the given values set."""
+def _headers_with(headers: Iterable[tuple[bytes, bytes]], values: dict[str, str]) -> list[tuple[bytes, bytes]]:
+    """Returns the headers without any context header, and with the given values set."""
     added = {name.lower().encode(): value.encode() for name, value in values.items()}
-    kept = [header for header in headers if (plain := _plain(header[0])) and plain not in added]
+    kept = []
+    for header in headers:
+        name = _normal_name(header[0])
+        if name and name not in added:
+            kept.append(header)
     return [*kept, *added.items()]
 
 
 @lru_cache(maxsize=256)
-def _plain(name: bytes) -> bytes | None:
-    """None for a context header. WSGI servers read "_" as "-", so that spelling counts too."""
-    plain = name.lower().replace(b"_", b"-")
-    return None if plain.startswith(_PREFIX) else plain
+def _normal_name(name: bytes) -> bytes | None:
+    """Returns the name in lower case, or None for a context header. WSGI servers read "_" as "-", so this does too."""
+    normal = name.lower().replace(b"_", b"-")
+    return None if normal.startswith(_PREFIX) else normal

@@ -20,11 +20,19 @@ logger = logging.getLogger("ctxwire")
 LOGIN_EXPIRY = "ctxwire.login_expiry"
 # In the scope: the verified claims, by the JwtAuth that verified them.
 _CLAIMS = "ctxwire.login_claims"
+# Far more than providers issue. A longer one is refused before it costs any parsing.
 _LONGEST_JWT = 16 * 2**10
 
 
 class ApiKeys:
-    """Knows callers by their keys: {key: Identity}."""
+    """An `identify` function that knows callers by the key in "Authorization: Bearer …".
+
+    Args:
+        identities: Each key with its caller, as in `ApiKeys({key: Identity("alice")})`.
+
+    Raises:
+        InvalidConfig: A key is not ASCII text with no spaces, or a value is not an `Identity`.
+    """
 
     def __init__(self, identities: Mapping[str, Identity]) -> None:
         if not isinstance(identities, Mapping) or not all(isinstance(one, Identity) for one in identities.values()):
@@ -36,15 +44,31 @@ class ApiKeys:
         self._identities = {digest(key): identity for key, identity in identities.items()}
 
     async def __call__(self, connection: HTTPConnection) -> Identity | None:
+        """Returns the caller whose key the connection has, or None."""
         return self._identities.get(digest(bearer(connection)))
 
 
 class JwtAuth:
-    """Knows callers by a JWT that has an `exp`. Give one of `secret`, `public_key` (PEM) and `jwks_url`.
+    """An `identify` function that knows callers by the JWT in "Authorization: Bearer …", which must have an `exp`.
 
-    `issuer` and `audience` may be lists, of which a JWT must have one. `audience_claim` is for a provider that
-    names the audience elsewhere, as Cognito's access tokens do in "client_id".
-    A claim's name may be a path, such as "org.id". With no `tenant_claim`, every caller is of `tenant_id`.
+    Give exactly one of `secret`, `public_key` and `jwks_url`. A claim's name may be a path, such as "org.id".
+
+    Args:
+        secret: An HMAC secret of at least 32 bytes.
+        public_key: An RSA, EC or EdDSA key as PEM text.
+        jwks_url: Where the provider publishes its keys. It needs an `audience`.
+        issuer: The issuer that a JWT must name, or a list of which it must name one.
+        audience: The audience that a JWT must name, or a list of which it must name one.
+        audience_claim: The claim that has the audience, such as "client_id" in Cognito's access tokens.
+        user_claim: The claim that has the user's id.
+        tenant_claim: The claim that has the tenant's id.
+        session_claim: The claim that has the session's id.
+        tenant_id: Every caller's tenant, if there is no `tenant_claim`.
+        leeway: The difference between clocks that is allowed, in seconds.
+        jwks_ttl: The seconds after which the provider's keys are fetched again.
+
+    Raises:
+        InvalidConfig: A setting is missing or has the wrong form.
     """
 
     def __init__(
@@ -76,31 +100,20 @@ class JwtAuth:
         self._audiences = _one_or_more("audience", audience)
         self._audience_claim = audience_claim
         self._leeway = leeway
-        self._user_claim, self._tenant_claim, self._session_claim = user_claim, tenant_claim, session_claim
+        self._user_claim = user_claim
+        self._tenant_claim = tenant_claim
+        self._session_claim = session_claim
         self._tenant_id = tenant_id
 
     async def __call__(self, connection: HTTPConnection) -> Identity | None:
+        """Returns the caller whose JWT the connection has, or None. Raises a 503 error if the JWKS is out of reach."""
         import jwt
 
-        if (token := bearer(connection)).count(".") != 2 or len(token) > _LONGEST_JWT:
+        token = bearer(connection)
+        if token.count(".") != 2 or len(token) > _LONGEST_JWT:
             return None
         try:
-            header = jwt.get_unverified_header(token)
-            if header.get("typ") in (TOKEN_TYPE, IDENTITY_TYPE):
-                raise InvalidInput("A context token or a signed identity is no login.")
-            if (found := await self._keys.find(header.get("kid"))) is None:
-                raise InvalidInput("Its key is not in the JWKS.")
-            claims = jwt.decode(
-                token,
-                found.key,
-                found.algorithms,
-                {"require": ["exp"], "verify_sub": False, "verify_aud": self._audience_claim == "aud"},
-                issuer=self._issuers,
-                audience=self._audiences,
-                leeway=self._leeway,
-            )
-            if self._audience_claim != "aud":
-                self._check_audience(_claim(claims, self._audience_claim))
+            claims = await self._verified_claims(token)
             identity = Identity(
                 _claim(claims, self._user_claim),
                 _claim(claims, self._tenant_claim) if self._tenant_claim else self._tenant_id,
@@ -118,6 +131,28 @@ class JwtAuth:
         verified: dict[JwtAuth, dict[str, Any]] = connection.scope.get(_CLAIMS, {})
         return verified.get(self, {})
 
+    async def _verified_claims(self, token: str) -> dict[str, Any]:
+        import jwt
+
+        header = jwt.get_unverified_header(token)
+        if header.get("typ") in (TOKEN_TYPE, IDENTITY_TYPE):
+            raise InvalidInput("A context token or a signed identity is no login.")
+        login_key = await self._keys.find(header.get("kid"))
+        if login_key is None:
+            raise InvalidInput("Its key is not in the JWKS.")
+        claims = jwt.decode(
+            token,
+            login_key.key,
+            login_key.algorithms,
+            {"require": ["exp"], "verify_sub": False, "verify_aud": self._audience_claim == "aud"},
+            issuer=self._issuers,
+            audience=self._audiences,
+            leeway=self._leeway,
+        )
+        if self._audience_claim != "aud":
+            self._check_audience(_claim(claims, self._audience_claim))
+        return claims
+
     def _check_audience(self, claim: object) -> None:
         named = claim if isinstance(claim, list) else [claim]
         if not any(audience in named for audience in self._audiences or ()):
@@ -134,11 +169,14 @@ def _one_or_more(option: str, given: str | Sequence[str] | None) -> list[str] | 
 
 
 def bearer(connection: HTTPConnection) -> str:
+    """Returns the connection's bearer token, or "" unless it has exactly one."""
     given = connection.headers.getlist("authorization")
     if not given and connection.scope["type"] == "websocket":
         # A browser cannot set a header on a WebSocket.
         return connection.query_params.get("access_token", "")
-    scheme, _, credential = (given[0] if len(given) == 1 else "").partition(" ")
+    if len(given) != 1:
+        return ""
+    scheme, _, credential = given[0].partition(" ")
     return credential.strip() if scheme.lower() == "bearer" else ""
 
 
@@ -148,6 +186,9 @@ def digest(key: str) -> bytes:
 
 def _claim(claims: Any, name: str) -> Any:
     # Some providers name their claims with URLs, whose dots are no path.
-    for step in [name] if name in claims else name.split("."):
-        claims = claims.get(step) if isinstance(claims, dict) else None
-    return str(claims) if type(claims) is int else claims
+    path = [name] if name in claims else name.split(".")
+    value = claims
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    # An id may be a number, but not a bool.
+    return str(value) if type(value) is int else value

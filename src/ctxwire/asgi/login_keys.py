@@ -12,14 +12,22 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from ctxwire.errors import CtxwireError, InvalidConfig
+from ctxwire.propagation.keys import MIN_SECRET_BYTES
 
 logger = logging.getLogger("ctxwire")
 
-_FETCH_TIMEOUT, _BETWEEN_FETCHES, _AFTER_FAILURE = 5, 10, 1
+# These four are in seconds. Logins wait for a fetch, so it may not take long.
+_FETCH_TIMEOUT = 5
+# Made-up key ids cost the provider at most one request in this time.
+_BETWEEN_FETCHES = 10
+# Shorter, since logins may be failing meanwhile.
+_AFTER_FAILURE = 1
 # How long keys outlive their ttl while their provider is down.
 _GRACE = 3600
+
+# What reading a document of the wrong shape raises.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
-_OF_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512", "secp256k1": "ES256K"}
+_ALGORITHM_OF_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512", "secp256k1": "ES256K"}
 
 
 class LoginUnavailable(CtxwireError):
@@ -34,9 +42,11 @@ class LoginKey(NamedTuple):
 
 
 class FixedKey:
+    """One secret or public key, which verifies every JWT whatever key id that names."""
+
     def __init__(self, secret: str | None, public_key: str | None) -> None:
         if secret is not None:
-            if len(secret.encode()) < 32 or "-----BEGIN" in secret:
+            if len(secret.encode()) < MIN_SECRET_BYTES or "-----BEGIN" in secret:
                 raise InvalidConfig("secret must be 32 or more random bytes. A PEM key belongs in public_key.")
             self._key = LoginKey(secret, ["HS256", "HS384", "HS512"])
             return
@@ -44,7 +54,8 @@ class FixedKey:
             key = load_pem_public_key(str(public_key).encode())
         except (ValueError, UnsupportedAlgorithm):
             key = None
-        if not (algorithms := _algorithms(key)):
+        algorithms = _algorithms(key)
+        if not algorithms:
             raise InvalidConfig('public_key must be an RSA, EC or EdDSA key that begins "-----BEGIN PUBLIC KEY-----".')
         self._key = LoginKey(key, algorithms)
 
@@ -58,17 +69,21 @@ class KeySet:
     def __init__(self, url: str, ttl: float) -> None:
         if not _is_url(url):
             raise InvalidConfig('jwks_url must be a URL, such as "https://login.example.com/.well-known/jwks.json".')
-        self._url, self._ttl = url, ttl
+        self._url = url
+        self._ttl = ttl
         self._keys: dict[str | None, LoginKey] = {}
-        self._fetched_at = self._next_try = -math.inf
+        self._fetched_at = -math.inf
+        self._next_try = -math.inf
         self._fetching: asyncio.Task[None] | None = None
 
     async def find(self, key_id: str | None) -> LoginKey | None:
         now = time.monotonic()
         age = now - self._fetched_at
         is_usable = key_id in self._keys and age < self._ttl + _GRACE
-        if (not is_usable or age >= self._ttl) and now >= self._next_try and not self._is_fetching():
+        needs_fetch = not is_usable or age >= self._ttl
+        if needs_fetch and now >= self._next_try and not self._is_fetching():
             self._fetching = asyncio.create_task(self._fetch())
+        # A key that is only stale serves this login, while the fetch goes on behind it.
         if not is_usable and self._fetching and self._is_fetching():
             await asyncio.shield(self._fetching)
         if time.monotonic() - self._fetched_at >= self._ttl + _GRACE:
@@ -83,15 +98,19 @@ class KeySet:
 
         try:
             async with asyncio.timeout(_FETCH_TIMEOUT), httpx.AsyncClient() as client:
-                document = (await client.get(self._url)).raise_for_status().json()
+                response = await client.get(self._url)
+            document = response.raise_for_status().json()
             published = jwt.PyJWKSet(document["keys"]).keys
         except (httpx.HTTPError, TimeoutError, jwt.PyJWTError, *_MALFORMED) as error:
             logger.warning("Could not fetch the JWKS: %r", error)
             self._next_try = time.monotonic() + _AFTER_FAILURE
             return
-        keys = {one.key_id: LoginKey(one.key, _algorithms(one.key)) for one in published if one.public_key_use != "enc"}
-        # A provider with one key may leave its id out of tokens.
-        self._keys = keys | ({None: next(iter(keys.values()))} if len(keys) == 1 else {})
+        signing = [jwk for jwk in published if jwk.public_key_use != "enc"]
+        keys = {jwk.key_id: LoginKey(jwk.key, _algorithms(jwk.key)) for jwk in signing}
+        if len(keys) == 1:
+            # A provider with one key may leave its id out of tokens.
+            keys[None] = next(iter(keys.values()))
+        self._keys = keys
         self._fetched_at = time.monotonic()
         self._next_try = self._fetched_at + min(_BETWEEN_FETCHES, self._ttl)
 
@@ -105,9 +124,9 @@ def _is_url(text: str) -> bool:
 
 
 def _algorithms(key: object) -> list[str]:
-    """None for a shared secret, which is no secret once it is published."""
+    """Returns the algorithms of a public key. A shared secret has none, since it is no secret once it is published."""
     if isinstance(key, rsa.RSAPublicKey):
         return ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
-    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in _OF_CURVE:
-        return [_OF_CURVE[key.curve.name]]
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in _ALGORITHM_OF_CURVE:
+        return [_ALGORITHM_OF_CURVE[key.curve.name]]
     return ["EdDSA"] if isinstance(key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey) else []

@@ -19,7 +19,7 @@ PATH = "/metrics"
 
 
 class Metrics:
-    """Is the ASGI app for the path on a server's main address, where it answers only if it has a `key`.
+    """The ASGI app for `/metrics`. On a server's main address it answers only if it has a `key`.
 
     The scraper sends the key as a bearer token. `listen` is an address of its own, where it answers also with no key.
     Either one starts the counting in this process.

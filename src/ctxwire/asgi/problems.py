@@ -15,6 +15,7 @@ logger = logging.getLogger("ctxwire")
 
 # In the scope of a request whose caller is an OpenAI client.
 FOR_OPENAI = "ctxwire.for_openai"
+# WebSocket close codes. Those from 4000 are the application's, so an HTTP status is added to that.
 _POLICY_VIOLATION = 1008
 _APPLICATION_CLOSE_CODES = 4000
 
@@ -26,9 +27,11 @@ class Unauthenticated(CtxwireError):
 
 
 def own_error(raised: BaseException | None) -> CtxwireError | None:
-    """ctxwire's error, also out of a task group that failed for no other reason."""
-    if isinstance(raised, BaseExceptionGroup) and raised.split(CtxwireError)[1] is None:
-        return own_error(raised.exceptions[0])
+    """Returns ctxwire's error, also out of a task group that failed for no other reason. Any other gives None."""
+    if isinstance(raised, BaseExceptionGroup):
+        _, foreign = raised.split(CtxwireError)
+        if foreign is None:
+            return own_error(raised.exceptions[0])
     return raised if isinstance(raised, CtxwireError) else None
 
 
@@ -43,26 +46,32 @@ async def refuse(error: CtxwireError | HTTPException, scope: Scope, receive: Rec
 
 def response_for(error: CtxwireError | HTTPException, *, is_for_openai: bool = False) -> JSONResponse:
     if isinstance(error, HTTPException):
-        status, headers = error.status_code, error.headers
+        status = error.status_code
+        headers = error.headers
         problem: dict[str, object] = {"title": responses.get(status), "detail": error.detail}
     else:
-        status, headers, problem = error.status, _headers(error), problem_of(error)
-    body = {**problem, "status": status, **(for_openai(problem) if is_for_openai else {})}
+        status = error.status
+        headers = _headers(error)
+        problem = problem_of(error)
+    body = {**problem, "status": status}
+    if is_for_openai:
+        body |= for_openai(problem)
     return JSONResponse(body, status, headers, media_type="application/problem+json")
 
 
 def closing_message(error: CtxwireError) -> Message:
-    """Ends a WebSocket that is open already."""
+    """Returns the message that ends a WebSocket which is open already."""
     code = _APPLICATION_CLOSE_CODES + error.status
     return {"type": "websocket.close", "code": code, "reason": problem_of(error)["type"]}
 
 
 def for_openai(problem: Mapping[str, object]) -> dict[str, object]:
-    """The only member that OpenAI's SDKs show."""
+    """Returns the problem as an "error" member, which is the only one that OpenAI's SDKs show."""
     return {"error": {"message": f"{problem['title']}: {problem['detail']}", "type": problem.get("type")}}
 
 
 def problem_of(error: CtxwireError) -> dict[str, object]:
+    """Returns the members of the error's problem+json. A server's error is logged, and its text is left out."""
     words = re.findall("[A-Z][a-z]*", type(error).__name__)
     problem: dict[str, object] = {
         "type": f"urn:ctxwire:{'-'.join(words).lower()}",
@@ -81,6 +90,8 @@ def problem_of(error: CtxwireError) -> dict[str, object]:
 def _headers(error: CtxwireError) -> dict[str, str]:
     if isinstance(error, ConversationBusy | BacklogFull) or type(error) is StoreUnavailable:
         return {"retry-after": "1"}
-    if isinstance(error, InvalidToken | Unauthenticated):
-        return {"www-authenticate": "AI-Context" if isinstance(error, InvalidToken) else "Bearer"}
+    if isinstance(error, InvalidToken):
+        return {"www-authenticate": "AI-Context"}
+    if isinstance(error, Unauthenticated):
+        return {"www-authenticate": "Bearer"}
     return {}

@@ -12,7 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import LOGGING_CONFIG
 
-from ctxwire.asgi.listening import ReportingServer, bind
+from ctxwire.asgi.listener import ReportingServer, bind
 from ctxwire.asgi.upgrades import DecliningUpgrades
 from ctxwire.asgi.workers import Supervisor
 
@@ -20,10 +20,17 @@ from ctxwire.asgi.workers import Supervisor
 _KEEP_ALIVE = 75
 # uvloop takes one connection from a socket in each tick, and under load ticks are long. So it gets many copies of it.
 _ACCEPTS_A_TICK = 32
+# The collector runs after so many new objects. It is far above Python's default, so that most requests end first.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# The soft limit where the hard one is "unlimited", which macOS refuses as a soft limit. This is its OPEN_MAX.
+_DESCRIPTORS_IF_UNLIMITED = 10_240
 
 
 def free_address(option: str, listen: str) -> tuple[str, int]:
-    """Asked before a server starts, whose own complaint names neither the option nor what to do."""
+    """Returns the host and port if they are free, and else raises InvalidConfig with the option to change.
+
+    Call it before a server starts, whose own complaint names neither the option nor what to do.
+    """
     with bind(option, listen) as listener:
         host, port, *_ = listener.getsockname()
     return host, port
@@ -106,19 +113,23 @@ def _log_config(verbose: bool, log_prompts: bool) -> dict[str, Any]:
             },
         },
     }
-    return LOGGING_CONFIG | {section: LOGGING_CONFIG.get(section, {}) | added for section, added in own.items()}
+    config = dict(LOGGING_CONFIG)
+    for section, added in own.items():
+        config[section] = config.get(section, {}) | added
+    return config
 
 
 def collect_seldom() -> None:
-    """By default the collector walks the objects of requests that are about to end, and now and then all imports."""
+    """Keeps the garbage collector off the imported modules, and off the objects of requests that are about to end."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _allow_many_connections() -> None:
-    """A stream takes two descriptors, and the usual soft limit is 1,024."""
+    """Raises the limit on open files, since a stream takes two descriptors and the usual soft limit is 1,024."""
     with suppress(ImportError, ValueError, OSError):
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else hard), hard))
+        wanted = _DESCRIPTORS_IF_UNLIMITED if hard < 0 else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

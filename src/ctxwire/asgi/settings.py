@@ -16,18 +16,21 @@ _WAY_OUT = re.compile(r"[/\\]\.\.|%(2e|2f|5c|25)", re.IGNORECASE)
 
 
 def route_path(scope: Scope) -> str:
-    """The path as the app's routes see it, without the prefix of a mount or a proxy."""
+    """Returns the path as the app's routes see it, without the prefix of a mount or a proxy."""
     path: str = scope["path"]
     below_root = path.removeprefix(scope.get("root_path", ""))
-    return below_root if below_root[:1] in ("", "/") else path
+    # The root "/api" is no prefix of "/apiary".
+    is_below_root = below_root == "" or below_root[0] == "/"
+    return below_root if is_below_root else path
 
 
 class ExemptPaths:
     """The paths that need no login. One that ends in "/*" stands for all below it."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        given = [""] if isinstance(paths, str) else list(paths)
-        if not all(isinstance(path, str) and _EXEMPT_PATH.fullmatch(path) for path in given):
+        given = list(paths)
+        are_paths = all(isinstance(path, str) and _EXEMPT_PATH.fullmatch(path) for path in given)
+        if isinstance(paths, str) or not are_paths:
             raise InvalidConfig('exempt takes a list of paths, as in exempt=["/healthz", "/static/*"].')
         self._paths = frozenset(given)
         self._folders = tuple(path.removesuffix("*") for path in given if path.endswith("*"))
@@ -60,6 +63,7 @@ class StartUpCheck:
         return self.error is not None
 
     async def fail(self, scope: Scope, receive: Receive, send: Send) -> NoReturn:
+        """Reports the kept error to the server as a failed start-up, and raises it."""
         if scope["type"] == "lifespan":
             await receive()
             await send({"type": "lifespan.startup.failed", "message": f"ctxwire: {self.error}"})

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from ctxwire.asgi.listening import bind
+from ctxwire.asgi.listener import bind
 
 # The seconds that an open request may hold up the program's exit.
 _SHUTDOWN_TIMEOUT = 5

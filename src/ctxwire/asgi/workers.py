@@ -16,15 +16,17 @@ from typing import Any
 
 import uvicorn
 
-from ctxwire.asgi.listening import ReportingServer
+from ctxwire.asgi.listener import ReportingServer
 
 logger = logging.getLogger("ctxwire")
 
-_BETWEEN_LOOKS = 0.1
-_BETWEEN_HEARTBEATS = 1
+# Often enough that a signal seems to act at once.
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_HEARTBEATS = 1
 # Silence is counted in looks, so that a pause of the whole machine is held against no worker.
 _LOOKS_UNTIL_HUNG = 300
-_AFTER_FAILED_START = 5
+# A pause, so that a broken release is not started over and over at full speed.
+_SECONDS_AFTER_FAILED_START = 5
 # Windows has only the first two.
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGTTIN", "SIGTTOU")
 
@@ -55,7 +57,7 @@ class Worker:
             return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
         if self.has_started and self._silent_looks > _LOOKS_UNTIL_HUNG:
             self.process.kill()
-            return f"gave no sign of life for {_LOOKS_UNTIL_HUNG * _BETWEEN_LOOKS:g} seconds"
+            return f"gave no sign of life for {_LOOKS_UNTIL_HUNG * _SECONDS_BETWEEN_LOOKS:g} seconds"
         return None
 
 
@@ -88,7 +90,7 @@ class Supervisor:
                 if not self._is_up and all(worker.has_started for worker in self._workers):
                     self._is_up = True
                     on_ready()
-                time.sleep(_BETWEEN_LOOKS)
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
         finally:
             self._stop()
 
@@ -96,7 +98,7 @@ class Supervisor:
         self._signals.append(signal.Signals(number).name)
 
     def _obey_signals(self) -> bool:
-        """Returns whether to go on."""
+        """Acts on the signals that have come, and returns whether to go on."""
         while self._signals:
             match self._signals.pop(0):
                 case "SIGHUP":
@@ -120,8 +122,10 @@ class Supervisor:
             if worker.has_started:
                 logger.warning("Worker %s %s. Another takes its place.", pid, failure)
             elif self._is_up and any(other.has_started for other in self._workers):
-                logger.error("Worker %s %s as it started. Another follows in %g s.", pid, failure, _AFTER_FAILED_START)
-                self._next_start = time.monotonic() + _AFTER_FAILED_START
+                logger.error(
+                    "Worker %s %s as it started. Another follows in %g s.", pid, failure, _SECONDS_AFTER_FAILED_START
+                )
+                self._next_start = time.monotonic() + _SECONDS_AFTER_FAILED_START
             else:
                 logger.error("Worker %s %s as it started, so the server stops.", pid, failure)
                 raise SystemExit(1)
@@ -156,7 +160,7 @@ def _work(factory: str, options: dict[str, Any], listener: socket.socket, heartb
         with suppress(OSError):
             while True:
                 heartbeats.send_bytes(b"")
-                time.sleep(_BETWEEN_HEARTBEATS)
+                time.sleep(_SECONDS_BETWEEN_HEARTBEATS)
         # The supervisor is gone, and nobody else would stop this worker.
         server.should_exit = True
 

@@ -13,7 +13,7 @@ def is_captured() -> bool:
 
 
 def as_attribute(messages: Iterable[Mapping[str, Any]], **beside: object) -> str:
-    """Messages in OpenAI's format, in the form of `gen_ai.input.messages` and `gen_ai.output.messages`."""
+    """Returns messages of OpenAI's format in the form of `gen_ai.input.messages` and `gen_ai.output.messages`."""
     described = [{"role": message["role"], "parts": list(_parts(message)), **beside} for message in messages]
     return json.dumps(described, ensure_ascii=False)
 
@@ -30,4 +30,9 @@ def _parts(message: Mapping[str, Any]) -> Iterator[dict[str, object]]:
         yield {"type": "text", "content": content}
     for call in message.get("tool_calls") or ():
         function = call["function"] if isinstance(call.get("function"), dict) else {}
-        yield {"type": "tool_call", "id": call["id"], **{name: function.get(name) for name in ("name", "arguments")}}
+        yield {
+            "type": "tool_call",
+            "id": call["id"],
+            "name": function.get("name"),
+            "arguments": function.get("arguments"),
+        }

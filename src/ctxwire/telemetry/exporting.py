@@ -16,16 +16,18 @@ from ctxwire.telemetry.providers import is_metering, is_tracing
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
+# The exporters' package for each OTLP protocol.
 _PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
+# How long a collector that is down may hold up a program's exit.
 _FLUSH_SECONDS = 3
 
 _flushes: list[Callable[[], object]] = []
 
 
 def start_exporting(service: str) -> None:
-    """A provider that is set already, such as by `opentelemetry-instrument`, is left as it is."""
-    span_exporter = not is_tracing() and _exporter("TRACES", "trace_exporter", "OTLPSpanExporter")
-    metric_exporter = not is_metering() and _exporter("METRICS", "metric_exporter", "OTLPMetricExporter")
+    """Sets up the exporters. A provider that is set already, such as by `opentelemetry-instrument`, stays as it is."""
+    span_exporter = None if is_tracing() else _exporter("TRACES", "trace_exporter", "OTLPSpanExporter")
+    metric_exporter = None if is_metering() else _exporter("METRICS", "metric_exporter", "OTLPMetricExporter")
     if not (span_exporter or metric_exporter):
         return
     from opentelemetry.sdk.metrics import MeterProvider
@@ -46,7 +48,7 @@ def start_exporting(service: str) -> None:
 
 
 def flush_exports() -> None:
-    """For a program to call as it stops, since uvicorn ends by a signal, which runs no exit handler."""
+    """Sends what is waiting. A program calls it as it stops: uvicorn ends by a signal, which runs no exit handler."""
     # In threads that can be left behind: an exporter keeps trying a collector that is down.
     threads = [threading.Thread(target=flush, daemon=True) for flush in _flushes]
     deadline = time.monotonic() + _FLUSH_SECONDS
@@ -57,16 +59,12 @@ def flush_exports() -> None:
 
 
 def _exporter(signal: str, module: str, name: str) -> Any:
-    """None if this signal is not asked for."""
-
-    def setting(what: str) -> str:
-        return _variable(f"OTEL_EXPORTER_OTLP_{signal}_{what}") or _variable(f"OTEL_EXPORTER_OTLP_{what}")
-
-    named = _variable(f"OTEL_{signal}_EXPORTER")
-    is_asked = "otlp" in map(str.strip, named.split(",")) if named else bool(setting("ENDPOINT"))
-    if not is_asked or _variable("OTEL_SDK_DISABLED") == "true":
+    """Returns the exporter for a signal such as "TRACES", or None if the variables do not ask for one."""
+    if not _is_asked_for(signal):
         return None
-    if (package := _PACKAGES.get(protocol := setting("PROTOCOL") or "http/protobuf")) is None:
+    protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
+    package = _PACKAGES.get(protocol)
+    if package is None:
         raise InvalidConfig(f"OTEL_EXPORTER_OTLP_PROTOCOL must be {' or '.join(_PACKAGES)}, not {protocol!r}.")
     try:
         exporter = getattr(import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}"), name)
@@ -76,6 +74,19 @@ def _exporter(signal: str, module: str, name: str) -> Any:
             f"The OTEL_* variables ask for OTLP. Install ctxwire[otel]{also}, or set OTEL_SDK_DISABLED=true."
         ) from error
     return exporter()
+
+
+def _is_asked_for(signal: str) -> bool:
+    if _variable("OTEL_SDK_DISABLED") == "true":
+        return False
+    exporters = _variable(f"OTEL_{signal}_EXPORTER")
+    if exporters:
+        return "otlp" in map(str.strip, exporters.split(","))
+    return bool(_otlp_setting(signal, "ENDPOINT"))
+
+
+def _otlp_setting(signal: str, name: str) -> str:
+    return _variable(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or _variable(f"OTEL_EXPORTER_OTLP_{name}")
 
 
 def _variable(name: str) -> str:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 DECLARED: list["Instrument"] = []
 
 _OTHER = "other"
+# Each name is a series for good, so names that are made per user must not grow without bound.
 _MOST_NAMES = 20
 # Longer than the minute between an SDK's exports.
 _FRESH_SECONDS = 90
@@ -23,6 +24,7 @@ _is_exposed = False
 
 
 def are_on() -> bool:
+    """Returns whether anything reads the metrics, so that a caller can skip working out their values."""
     return _is_exposed or is_metering()
 
 
@@ -31,7 +33,7 @@ def expose(series_of: Callable[["Instrument"], Callable[[Labels], Record]]) -> N
     global _is_exposed
     for instrument in DECLARED:
         if not isinstance(instrument, Gauge):
-            instrument.exposed = _Made(series_of(instrument))
+            instrument.exposed = _MadeOnDemand(series_of(instrument))
     _is_exposed = True
 
 
@@ -47,7 +49,7 @@ class Names:
         return name in self._seen
 
 
-class _Made(dict[Labels, T], Generic[T]):
+class _MadeOnDemand(dict[Labels, T], Generic[T]):
     def __init__(self, make: Callable[[Labels], T]) -> None:
         self._make = make
 
@@ -56,25 +58,33 @@ class _Made(dict[Labels, T], Generic[T]):
 
 
 class Instrument:
-    """Each label lists its values. Any other is recorded as "other", so the number of series has a bound."""
+    """A metric whose labels list their values. Any other is recorded as "other", which bounds the number of series."""
 
     def __init__(self, name: str, unit: str, description: str, **labels: Collection[str] | Names) -> None:
-        self.name, self.unit, self.description, self.labels = name, unit, description, labels
+        self.name = name
+        self.unit = unit
+        self.description = description
+        self.labels = labels
+        # The series for `/metrics`, in a process that serves it.
         self.exposed: dict[Labels, Record] | None = None
-        self._metered: tuple[object, Any] = None, None
+        # OpenTelemetry's function that records a value, and the provider that it came from.
+        self._record_in_otel: Any = None
+        self._provider: object = None
         DECLARED.append(self)
 
     def _record(self, value: float, labels: Labels) -> None:
-        # One that has a series is within the bound already.
+        # Labels that have a series are within the bound already.
         if self.exposed is None or labels not in self.exposed:
             known = zip(labels, self.labels.values(), strict=True)
             labels = tuple([label if label in values else _OTHER for label, values in known])
         if self.exposed is not None:
             self.exposed[labels](value)
         if is_metering():
-            if (provider := metrics.get_meter_provider()) is not self._metered[0]:
-                self._metered = provider, self._create(provider.get_meter("ctxwire"))
-            self._metered[1](value, dict(zip(self.labels, labels, strict=True)))
+            provider = metrics.get_meter_provider()
+            if provider is not self._provider:
+                self._record_in_otel = self._create(provider.get_meter("ctxwire"))
+                self._provider = provider
+            self._record_in_otel(value, dict(zip(self.labels, labels, strict=True)))
 
     def _create(self, meter: metrics.Meter) -> Callable[..., None]:
         raise NotImplementedError
@@ -107,18 +117,20 @@ class Histogram(Instrument):
 
 
 class Gauge(Instrument):
-    """Of something that all processes share. `/metrics` reads it afresh, so that no worker shows an old value."""
+    """A reading of something that all processes share. `/metrics` takes it afresh, so no worker shows an old one."""
 
     def set(self, value: float) -> None:
         self._record(value, ())
 
     def _create(self, meter: metrics.Meter) -> Callable[..., None]:
         # Not a plain gauge, which would repeat the last reading of a process that has stopped looking.
-        value, set_at = 0.0, -math.inf
+        value = 0.0
+        set_at = -math.inf
 
         def keep(new: float, _attributes: object) -> None:
             nonlocal value, set_at
-            value, set_at = new, time.monotonic()
+            value = new
+            set_at = time.monotonic()
 
         def observe(_options: object) -> list[metrics.Observation]:
             return [metrics.Observation(value)] if time.monotonic() - set_at < _FRESH_SECONDS else []

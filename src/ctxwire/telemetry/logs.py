@@ -14,27 +14,31 @@ _LOGIN = re.compile(r"://[^/\s]*@")
 
 
 def log_figures(logger: logging.Logger, event: str, figures: Mapping[str, object]) -> None:
-    """At INFO: as `name=value` in the message, and as the record's attributes."""
-    pairs = " ".join(f"{name}={_written(value)}" for name, value in figures.items() if value is not None)
+    """Logs the figures at INFO, as `name=value` in the message and as the record's attributes. None is left out."""
+    known = {name: value for name, value in figures.items() if value is not None}
+    pairs = " ".join(f"{name}={_written(value)}" for name, value in known.items())
     path, line, function, _ = logger.findCaller(stacklevel=2)
     record = logger.makeRecord(logger.name, logging.INFO, path, line, "%s %s", (event, pairs), None, function)
     # Not extra=, which raises if an application's record factory has set one of these names.
-    vars(record).update({name: value for name, value in figures.items() if value is not None})
+    vars(record).update(known)
     logger.handle(record)
 
 
 def describe(error: BaseException) -> str:
-    """The text of an error that is not ctxwire's own can quote a message, as that of `int(text)` does."""
+    """Returns the error's type, and its text if that is safe to log.
+
+    The text of an error that is not ctxwire's own can quote a message, as that of `int(text)` does.
+    """
     text = _LOGIN.sub("://", str(error)) if isinstance(error, CtxwireError) or is_captured() else ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def with_traceback(error: BaseException) -> str:
-    """With no lines of source, whose literals may be secrets."""
-    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return describe(error) + "".join(
-        f'\n  File "{at.co_filename}", line {line}, in {at.co_name}' for at, line in frames
-    )
+    """Returns what `describe` does, and the traceback. That has no lines of source, whose literals may be secrets."""
+    lines = [describe(error)]
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        lines.append(f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}')
+    return "\n".join(lines)
 
 
 def _written(value: object) -> str:

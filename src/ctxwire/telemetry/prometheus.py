@@ -47,7 +47,7 @@ def render(readings: Readings) -> bytes:
 
 
 def name_of(instrument: Instrument) -> str:
-    """As OpenTelemetry's own exporters translate it, so that one set of rules serves both ways."""
+    """Returns the name that OpenTelemetry's own exporters would give it, so that one set of rules serves both ways."""
     return instrument.name.replace(".", "_") + ("_seconds" if instrument.unit == "s" else "")
 
 
@@ -63,27 +63,31 @@ def shared_by_workers() -> Iterator[None]:
 
 
 def is_shared() -> bool:
-    """Whether this process counts together with others."""
+    """Returns whether this process counts together with others."""
     return _FOLDER_VARIABLE in os.environ
 
 
 @cache
 def start_counting() -> CollectorRegistry:
+    """Makes the instruments count for `/metrics`, and returns the registry from which to read them."""
     own = CollectorRegistry()
     expose(partial(_series_of, own))
     if not is_shared():
         return own
-    MultiProcessCollector(of_all_workers := CollectorRegistry())  # type: ignore[no-untyped-call]
+    of_all_workers = CollectorRegistry()
+    MultiProcessCollector(of_all_workers)  # type: ignore[no-untyped-call]
     return of_all_workers
 
 
 def _series_of(registry: CollectorRegistry, instrument: Instrument) -> Callable[[Labels], Record]:
+    """Registers the instrument, and returns a function that gives the recorder for each set of labels."""
     declared = name_of(instrument), instrument.description, list(instrument.labels)
     if isinstance(instrument, Histogram):
         histogram = prometheus_client.Histogram(*declared, buckets=instrument.bounds, registry=registry)
         return lambda labels: histogram.labels(*labels).observe
     counter = prometheus_client.Counter(*declared, registry=registry)
     # From zero, or rate() would miss the first failure.
-    for labels in itertools.product(*(() if isinstance(one, Names) else one for one in instrument.labels.values())):
+    known_values = [() if isinstance(values, Names) else values for values in instrument.labels.values()]
+    for labels in itertools.product(*known_values):
         counter.labels(*labels)
     return lambda labels: counter.labels(*labels).inc

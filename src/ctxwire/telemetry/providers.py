@@ -1,4 +1,8 @@
-"""Whether OpenTelemetry has a provider, asked often enough that one which is set later is noticed."""
+"""Whether OpenTelemetry has a provider, asked often enough that one which is set later is noticed.
+
+With no provider, its public getters search the environment on each call, at ten times the cost of reading its
+private globals. So those are read first, here and nowhere else. If one is renamed, the getter decides.
+"""
 
 import os
 from collections.abc import Callable
@@ -8,21 +12,23 @@ from opentelemetry import metrics, trace
 
 
 def _globals_of(getter: Callable[[], object], variable: str) -> dict[str, Any]:
-    """With no provider, the public getters search the environment on each call, which is ten times the cost.
-
-    So their global is read first. If it is renamed, or a variable names a provider to load, the getter decides.
-    """
+    """Returns the globals of the getter's module, or none if `variable` names a provider for the getter to load."""
     return {} if variable in os.environ else getter.__globals__
 
 
 _TRACING = _globals_of(trace.get_tracer_provider, "OTEL_PYTHON_TRACER_PROVIDER")
 _METERING = _globals_of(metrics.get_meter_provider, "OTEL_PYTHON_METER_PROVIDER")
+_UNKNOWN = object()
 _IDLE = (trace.ProxyTracerProvider, trace.NoOpTracerProvider, metrics.NoOpMeterProvider)
 
 
 def is_tracing() -> bool:
-    return _TRACING.get("_TRACER_PROVIDER", True) is not None and type(trace.get_tracer_provider()) not in _IDLE
+    if _TRACING.get("_TRACER_PROVIDER", _UNKNOWN) is None:
+        return False
+    return type(trace.get_tracer_provider()) not in _IDLE
 
 
 def is_metering() -> bool:
-    return _METERING.get("_METER_PROVIDER", True) is not None and type(metrics.get_meter_provider()) not in _IDLE
+    if _METERING.get("_METER_PROVIDER", _UNKNOWN) is None:
+        return False
+    return type(metrics.get_meter_provider()) not in _IDLE

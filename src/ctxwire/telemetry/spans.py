@@ -18,15 +18,15 @@ _NO_SPAN = nullcontext(None)
 def span(
     name: str, conversation_id: str | None = None, kind: SpanKind = SpanKind.INTERNAL, parent: Context | None = None
 ) -> AbstractContextManager[Span | None]:
-    """Gives None unless the span is recorded, so that nobody builds attributes in vain.
+    """Returns a block in a new span. It gives None unless the span is recorded, so no attribute is built in vain.
 
-    With no `conversation_id`, it has that of the span around it.
+    With no `conversation_id`, the span has that of the span around it.
     """
-    return _Block(name, conversation_id, kind, parent) if is_tracing() else _NO_SPAN
+    return _SpanBlock(name, conversation_id, kind, parent) if is_tracing() else _NO_SPAN
 
 
 def current_parent() -> Context | None:
-    """For work that goes on in a context of its own."""
+    """Returns the current span as the `parent` for work that goes on in a context of its own."""
     return trace.set_span_in_context(trace.get_current_span(), Context()) if is_tracing() else None
 
 
@@ -35,15 +35,19 @@ def mark_failed(failed: Span, error_type: str) -> None:
     failed.set_status(trace.StatusCode.ERROR)
 
 
-class _Block:
+class _SpanBlock:
     def __init__(self, name: str, conversation_id: str | None, kind: SpanKind, parent: Context | None) -> None:
-        self._name, self._conversation_id, self._kind, self._parent = name, conversation_id, kind, parent
+        self._name = name
+        self._conversation_id = conversation_id
+        self._kind = kind
+        self._parent = parent
 
     def __enter__(self) -> Span | None:
         conversation_id = self._conversation_id or context.get_value(_CONVERSATION)
         # Given at the start, where a sampler can see it.
         attributes = {CONVERSATION_ID: str(conversation_id)} if conversation_id else None
-        self._span = _tracer(trace.get_tracer_provider()).start_span(self._name, self._parent, self._kind, attributes)
+        tracer = _tracer(trace.get_tracer_provider())
+        self._span = tracer.start_span(self._name, self._parent, self._kind, attributes)
         inner = context.set_value(_CONVERSATION, conversation_id, trace.set_span_in_context(self._span))
         self._token = context.attach(inner)
         return self._span if self._span.is_recording() else None

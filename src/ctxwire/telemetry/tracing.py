@@ -23,7 +23,7 @@ _REQUEST_ID = "ctxwire.request.id"
 
 
 def _span_id() -> str:
-    """As OpenTelemetry makes them: it is no secret, and so is not worth a system call."""
+    """Returns a random id, made as OpenTelemetry does. It is no secret, and so is not worth a system call."""
     return f"{random.getrandbits(64) or 1:016x}"
 
 
@@ -38,14 +38,16 @@ class Trace(NamedTuple):
 
     @classmethod
     def parse(cls, traceparent: str, tracestate: str) -> Self | None:
-        if not (match := _TRACEPARENT.fullmatch(traceparent)):
+        """Returns the position that the two W3C headers give, or None if `traceparent` is malformed."""
+        match = _TRACEPARENT.fullmatch(traceparent)
+        if not match:
             return None
         state = tracestate.strip() if tracestate and _TRACESTATE.fullmatch(tracestate) else ""
         return cls._make((*match.groups(), state))
 
     @classmethod
     def named(cls, trace_id: str) -> Self:
-        """A position in the given trace. An id of another form always maps to the same W3C id."""
+        """Returns a position in the given trace. An id of another form always maps to the same W3C id."""
         if not TRACE_ID.fullmatch(trace_id):
             trace_id = hashlib.sha256(trace_id.encode()).hexdigest()[:32]
         return cls(trace_id, _span_id())
@@ -56,16 +58,20 @@ class Trace(NamedTuple):
 
     @classmethod
     def active(cls) -> Self | None:
-        """The position of OpenTelemetry's current span."""
+        """Returns the position of OpenTelemetry's current span, if there is one."""
         current = otel.get_current_span().get_span_context()
         if not current.is_valid:
             return None
-        ids = f"{current.trace_id:032x}", f"{current.span_id:016x}", f"{current.trace_flags:02x}"
-        return cls(*ids, current.trace_state.to_header())
+        return cls(
+            f"{current.trace_id:032x}",
+            f"{current.span_id:016x}",
+            f"{current.trace_flags:02x}",
+            current.trace_state.to_header(),
+        )
 
     @classmethod
     def recording(cls) -> Self | None:
-        """The same, unless the span has ended or was not sampled."""
+        """Returns what `active` does, but None if the span has ended or was not sampled."""
         return cls.active() if otel.get_current_span().is_recording() else None
 
     def next_hop(self) -> Self:
@@ -83,7 +89,10 @@ class Trace(NamedTuple):
 
 
 def may_have_sdk() -> bool:
-    """One can also be at work through a provider that was never made the global one, and nothing lists those."""
+    """Returns whether an OpenTelemetry SDK may be recording spans.
+
+    One can also be at work through a provider that was never made the global one, and nothing lists those.
+    """
     return "opentelemetry.sdk.trace" in sys.modules or is_tracing()
 
 
@@ -106,21 +115,21 @@ def continue_trace(
     if is_tracing():
         kind = otel.SpanKind.SERVER if serving else otel.SpanKind.INTERNAL
         return _own_span(name, parent, conversation_id, request_id, kind)
-    return _Remote(parent or Trace.new())
+    return _CallersSpan(parent or Trace.new())
 
 
 @contextmanager
 def _own_span(
     name: str, parent: Trace | None, conversation_id: str | None, request_id: str, kind: otel.SpanKind
 ) -> Iterator[Trace]:
-    under = otel.set_span_in_context(_Remote(parent)) if parent else context.Context()
+    under = otel.set_span_in_context(_CallersSpan(parent)) if parent else context.Context()
     with span(name, conversation_id, kind, under) as own:
         if own:
             own.set_attribute(_REQUEST_ID, request_id)
         yield Trace.active() or parent or Trace.new()
 
 
-class _Remote(otel.NonRecordingSpan):
+class _CallersSpan(otel.NonRecordingSpan):
     """A caller's span, which is the current one for a block. Its ids are parsed only if a tracer asks for them."""
 
     def __init__(self, position: Trace) -> None:

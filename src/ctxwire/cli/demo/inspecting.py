@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from ctxwire.asgi.listening import ReportingServer
+from ctxwire.asgi.listener import ReportingServer
 from ctxwire.cli.demo.processes import DemoFailed
 from ctxwire.conversation.store import Store
 from ctxwire.inspector.app import create_inspector

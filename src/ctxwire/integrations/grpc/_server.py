@@ -53,35 +53,66 @@ class _Interceptor:
         def arrive() -> Arrival | None:
             return self._guard.admit(call.method, pick(call.invocation_metadata or ()))
 
-        kind = "_".join("stream" if one else "unary" for one in (handler.request_streaming, handler.response_streaming))
+        requests = "stream" if handler.request_streaming else "unary"
+        responses = "stream" if handler.response_streaming else "unary"
+        kind = f"{requests}_{responses}"
         behaviour = getattr(handler, kind)
         # grpc.aio tells the four forms of a handler apart in this way too.
         if inspect.isasyncgenfunction(behaviour):
-            form: Callable[..., Behaviour] = _async_generator
+            guarded = _guarded_async_generator(behaviour, arrive, self._guard.store)
         elif inspect.iscoroutinefunction(behaviour):
-            form = _coroutine
+            guarded = _guarded_coroutine(behaviour, arrive, self._guard.store)
+        elif handler.response_streaming:
+            guarded = _guarded_generator(behaviour, arrive, self._guard.store)
         else:
-            form = _generator if handler.response_streaming else _function
-        make = getattr(grpc, f"{kind}_rpc_method_handler")
-        guarded = form(behaviour, arrive, self._guard.store)
-        return make(guarded, handler.request_deserializer, handler.response_serializer)
+            guarded = _guarded_function(behaviour, arrive, self._guard.store)
+        make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
+        return make_handler(guarded, handler.request_deserializer, handler.response_serializer)
 
 
 class ServerInterceptor(_Interceptor, grpc.ServerInterceptor):  # type: ignore[misc]
-    """What `ContextMiddleware` is for HTTP. `exempt` takes methods, such as "/grpc.health.v1.Health/Check"."""
+    """Does for a `grpc.server` what `ContextMiddleware` does for HTTP. ctxwire's errors become gRPC statuses.
+
+    Args:
+        keyring: It defaults to `Keyring.from_env()`.
+        store: The store that `current_conversation()` uses.
+        required: With None a call must have a context token or a signed identity, with True a context token, and with
+            False neither.
+        audience: The audience that credentials must name.
+        exempt: The methods that are not checked, such as "/grpc.health.v1.Health/Check".
+
+    Raises:
+        InvalidConfig: A setting is missing or has the wrong form.
+    """
 
     def intercept_service(self, continuation: Callable[..., Any], handler_call_details: Any) -> Any:
+        """Returns the call's handler, wrapped so that it runs under the call's context."""
         return self._wrap(continuation(handler_call_details), handler_call_details)
 
 
 class AsyncServerInterceptor(_Interceptor, grpc.aio.ServerInterceptor):  # type: ignore[misc]
-    """The same for `grpc.aio.server`. `hold_turn()` lasts until the handler ends."""
+    """Does for a `grpc.aio.server` what `ContextMiddleware` does for HTTP. ctxwire's errors become gRPC statuses.
+
+    A turn from `hold_turn()` lasts until the handler ends.
+
+    Args:
+        keyring: It defaults to `Keyring.from_env()`.
+        store: The store that `current_conversation()` uses.
+        required: With None a call must have a context token or a signed identity, with True a context token, and with
+            False neither.
+        audience: The audience that credentials must name.
+        exempt: The methods that are not checked, such as "/grpc.health.v1.Health/Check".
+
+    Raises:
+        InvalidConfig: A setting is missing or has the wrong form.
+    """
 
     async def intercept_service(self, continuation: Callable[..., Any], handler_call_details: Any) -> Any:
+        """Returns the call's handler, wrapped so that it runs under the call's context."""
         return self._wrap(await continuation(handler_call_details), handler_call_details)
 
 
-def _function(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
+def _guarded_function(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
     def handle(request: Any, call: Any) -> Any:
         with _visiting(arrive, store, call) as visit:
             return visit.run(behaviour, request, call)
@@ -89,7 +120,7 @@ def _function(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Beha
     return handle
 
 
-def _generator(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
+def _guarded_generator(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
     def handle(request: Any, call: Any) -> Iterator[Any]:
         with _visiting(arrive, store, call) as visit:
             yield from visit.closing(visit.run(behaviour, request, call))
@@ -97,7 +128,7 @@ def _generator(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Beh
     return handle
 
 
-def _coroutine(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
+def _guarded_coroutine(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
     async def handle(request: Any, call: Any) -> Any:
         async with _serving(arrive, store, call):
             return await behaviour(request, call)
@@ -105,7 +136,7 @@ def _coroutine(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Beh
     return handle
 
 
-def _async_generator(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
+def _guarded_async_generator(behaviour: Behaviour, arrive: Arrive, store: Store | None) -> Behaviour:
     # Writes rather than yields, since grpc would drop a generator unfinished when its caller leaves.
     async def handle(request: Any, call: Any) -> AsyncIterator[Any]:
         async with _serving(arrive, store, call), aclosing(behaviour(request, call)) as responses:
@@ -124,7 +155,8 @@ def _visiting(arrive: Arrive, store: Store | None, call: Any) -> Iterator[Visit]
         with closing(Visit(arrive(), store)) as visit:
             yield visit
     except Exception as raised:
-        if error := own_error(raised):
+        error = own_error(raised)
+        if error:
             call.abort(*_status(error, call))
         # On an asyncio server, abort() returns.
         raise
@@ -134,19 +166,22 @@ def _visiting(arrive: Arrive, store: Store | None, call: Any) -> Iterator[Visit]
 async def _serving(arrive: Arrive, store: Store | None, call: Any) -> AsyncIterator[None]:
     try:
         credential, parent, turn = arrive() or (None, None, None)
-        tracing = trace_for(credential, parent, serving=True)
-        with tracing as trace, (context := RequestContext(credential, store, trace, turn)):
-            try:
-                yield
-            finally:
-                await context.finish()
+        with trace_for(credential, parent, serving=True) as trace:
+            context = RequestContext(credential, store, trace, turn)
+            with context:
+                try:
+                    yield
+                finally:
+                    await context.finish()
     except Exception as raised:
-        if error := own_error(raised):
+        error = own_error(raised)
+        if error:
             await call.abort(*_status(error, call))
         raise
 
 
 def _status(error: CtxwireError, call: Any) -> tuple[Any, str]:
+    """Returns the error's gRPC code and text, and puts its type into the call's trailing metadata."""
     problem = problem_of(error)
     call.set_trailing_metadata((("x-ctxwire-error", problem["type"]),))
     return _CODES.get(error.status, StatusCode.INTERNAL), str(problem["detail"])

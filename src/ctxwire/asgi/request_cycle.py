@@ -1,4 +1,4 @@
-"""What both middlewares do around the application."""
+"""One request's way through the application, which both middlewares share."""
 
 import sys
 
@@ -15,6 +15,7 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
     inherited_turn = context.turn
     context.awaits_response = scope["type"] == "http"
     last_sent = ""
+    # A 500 that the application sent because of one of ctxwire's errors, which has a better answer.
     withheld: list[Message] = []
 
     async def watched_send(message: Message) -> None:
@@ -29,7 +30,8 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             if context.parked and "content-length" not in Headers(raw=list(message.get("headers", ()))):
                 # The body is still to be made, and may store an answer.
                 await context.resume_turns()
-        if last_sent == "http.response.body" and not message.get("more_body") and not context.open_blocks:
+        is_last_piece = last_sent == "http.response.body" and not message.get("more_body")
+        if is_last_piece and not context.open_blocks:
             if context.releases:
                 # Before the last byte, or the caller's next request could find the turn still held.
                 await context.release()
