@@ -10,7 +10,7 @@ import pytest
 
 from ctxwire import KeepRatio, Plan, Redactor, Store, Window
 from ctxwire.cli import main
-from ctxwire.cli.opening import open_for_looking
+from ctxwire.cli.stores import open_for_looking
 from ctxwire.cli.terminal import say
 from tests.inspector.support import FORGOTTEN, HOSTILE, strange_answer
 from tests.support.chat import alice, orders, small_talk, user

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from ctxwire import ResultQueue, Store, compress, create_context_server, use_token
-from ctxwire.cli.observing import observed
+from ctxwire.cli.telemetry import observed
 from ctxwire.telemetry.instruments import DECLARED
 from ctxwire.telemetry.prometheus import name_of
 from ctxwire.testing import temporary_store

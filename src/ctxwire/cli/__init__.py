@@ -10,13 +10,13 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli import serving, storage
+from ctxwire.cli import servers, storage
 from ctxwire.cli.compress import compress_file
 from ctxwire.cli.inspect import inspect
 from ctxwire.cli.replay import replay
 from ctxwire.cli.show import show
 from ctxwire.errors import CtxwireError, StoreUnavailable
-from ctxwire.inspector.visible import one_line
+from ctxwire.inspector.safe_text import one_line
 from ctxwire.propagation.keys import generate_keys
 
 app = typer.Typer(
@@ -100,7 +100,7 @@ def gateway(
 app.command("compress")(compress_file)
 for command in show, replay, inspect:
     app.command()(command)
-app.add_typer(serving.commands)
+app.add_typer(servers.commands)
 app.add_typer(storage.commands)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking
+from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking
 
 
 def inspect(

@@ -6,20 +6,20 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from ctxwire.assembly.prompt import Prompt
-from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, candidates, locate
-from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
+from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, candidates, locate
+from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, working_on
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import of_one_history
 from ctxwire.conversation.prompts import snapshots
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidInput
-from ctxwire.inspector import comparing
+from ctxwire.inspector import comparisons
 from ctxwire.inspector.calls import Call, calls_on_record, fate_for
-from ctxwire.inspector.comparing import Difference, NotOnRecord, Replayer
-from ctxwire.inspector.finding import Filter, log_of
+from ctxwire.inspector.comparisons import Difference, NotOnRecord, Replayer
+from ctxwire.inspector.lookup import Filter, log_of
 from ctxwire.inspector.rows import Rows, message_text
-from ctxwire.inspector.visible import one_line
+from ctxwire.inspector.safe_text import one_line
 
 _COLOURS = {"kept": "blue", "recalled": "green", "summarised": "magenta", "dropped": "red"}
 
@@ -74,7 +74,7 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     calls = await calls_on_record(rows)
     fitting = [call for call in calls if _is_asked_for(call, asked)]
     if not fitting and asked.version and asked.budget and not asked.request:
-        policy = comparing.policy_named(tenants_of(store).prompts, asked.policy) if asked.policy else None
+        policy = comparisons.policy_named(tenants_of(store).prompts, asked.policy) if asked.policy else None
         conversation = store.conversation(**log.address._asdict(), renew=False)
         return Replayed(await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version), False)
     if not fitting:
@@ -97,7 +97,7 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     again = other if asked.budget is None else None
     if other.snapshot.policy == prompt.snapshot.policy and (doubt := await replayer.doubt(again)):
         typer.echo(one_line(doubt), err=True)
-    return Replayed(prompt, True, other, tuple(await comparing.differences([prompt.snapshot, other.snapshot], rows)))
+    return Replayed(prompt, True, other, tuple(await comparisons.differences([prompt.snapshot, other.snapshot], rows)))
 
 
 def _is_asked_for(call: Call, asked: Asked) -> bool:

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from ctxwire.cli.locating import App, AsJson, Scenario, Tenant, User, locate, options_for
-from ctxwire.cli.opening import ArchiveUrl, StoreOrObject, open_for_looking, working_on
+from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, locate, options_for
+from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, working_on
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.catalog.listing import to_header
 from ctxwire.conversation.log.reader import of_one_history
 from ctxwire.conversation.store import Store
-from ctxwire.inspector import finding
+from ctxwire.inspector import lookup
 from ctxwire.inspector.calls import Call, calls_on_record, with_calls
 from ctxwire.inspector.rows import Row, Rows
-from ctxwire.inspector.visible import one_line
+from ctxwire.inspector.safe_text import one_line
 from ctxwire.model.header import Listing, Overview
 
 _LISTED = 50
@@ -38,10 +38,10 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a conversation as a timeline: which service wrote what, and each model call."""
-    wanted = finding.Filter(tenant, user, app, scenario, conversation)
+    wanted = lookup.Filter(tenant, user, app, scenario, conversation)
     opened = open_for_looking(store, archive)
     if conversation is None:
-        _print_list(working_on(opened, lambda _: finding.newest(opened, wanted, last or _LISTED)), as_json=as_json)
+        _print_list(working_on(opened, lambda _: lookup.newest(opened, wanted, last or _LISTED)), as_json=as_json)
         return
 
     header, rows, calls = working_on(opened, lambda _: _read(opened, wanted, last, whole=full or as_json))
@@ -54,7 +54,7 @@ def show(
 
 @of_one_history
 async def _read(
-    store: Store, wanted: finding.Filter, last: int | None, *, whole: bool
+    store: Store, wanted: lookup.Filter, last: int | None, *, whole: bool
 ) -> tuple[Overview, list[Row], list[Call]]:
     log = await locate(store, wanted)
     source, rows = Rows(log, await log.existing_head(fields=None)), []
@@ -68,7 +68,7 @@ async def _read(
 
 
 def _described(overview: Overview) -> dict[str, Any]:
-    described = {**finding.address_of(overview)._asdict(), **asdict(overview)}
+    described = {**lookup.address_of(overview)._asdict(), **asdict(overview)}
     del described["owner"]
     return {name: part.isoformat() if isinstance(part, datetime) else part for name, part in described.items()}
 
@@ -84,7 +84,7 @@ def _print_list(listing: Listing, *, as_json: bool) -> None:
             (changed, "bright_black"),
             (one.conversation_id, "cyan"),
             " ",
-            one_line(options_for(finding.address_of(one))),
+            one_line(options_for(lookup.address_of(one))),
         )
     if has_more or not overviews:
         typer.echo(
@@ -93,7 +93,7 @@ def _print_list(listing: Listing, *, as_json: bool) -> None:
 
 
 def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, full: bool) -> None:
-    say((header.conversation_id, "cyan"), " ", one_line(options_for(finding.address_of(header))))
+    say((header.conversation_id, "cyan"), " ", one_line(options_for(lookup.address_of(header))))
     counts = f"{count_of(header.turn_count, 'turn')}, {count_of(header.tokens_used, 'token')}"
     say((f"{header.status.capitalize()} at version {header.version:,}: {counts}. Times are UTC.", "bright_black"))
 

@@ -11,12 +11,12 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.observing import MetricsListen, observed
-from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, load_object, refuse_unused, until_signalled, with_store
+from ctxwire.cli.stores import ArchiveUrl, Replicas, StoreUrl, load_object, refuse_unused, until_signalled, with_store
+from ctxwire.cli.telemetry import MetricsListen, observed
 from ctxwire.cli.terminal import count_of, progress
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig, InvalidInput
-from ctxwire.inspector.visible import visible
+from ctxwire.inspector.safe_text import visible
 from ctxwire.model.identity import DEFAULT_TENANT
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.opening import is_sqlite, open_redis

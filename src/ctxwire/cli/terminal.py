@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from ctxwire.assembly.prompt import Snapshot
 from ctxwire.conversation.prompts.reports import tally
-from ctxwire.inspector.visible import visible
+from ctxwire.inspector.safe_text import visible
 
 
 def say(*pieces: str | tuple[str, str]) -> None:

@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ctxwire.errors import InvalidConfig
-from ctxwire.inspector.rendering import render
+from ctxwire.inspector.markup import render
 
 SHORTEST_KEY = 16
 _OPEN_PATHS = ("/healthz", "/style.css")

@@ -16,7 +16,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
 from ctxwire.inspector import pages
 from ctxwire.inspector.access import Access
-from ctxwire.inspector.rendering import render
+from ctxwire.inspector.markup import render
 
 _PAGES = {
     "/": pages.conversations,

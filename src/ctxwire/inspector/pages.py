@@ -11,11 +11,11 @@ from ctxwire.conversation.catalog.listing import to_header
 from ctxwire.conversation.prompts import snapshots
 from ctxwire.conversation.store import tenants_of
 from ctxwire.errors import BudgetTooSmall, InvalidInput
-from ctxwire.inspector import charts, comparing, finding
+from ctxwire.inspector import charts, comparisons, lookup
 from ctxwire.inspector.arms import arms_of
 from ctxwire.inspector.calls import Call, calls_on_record, fate_of, runs_of, with_calls
-from ctxwire.inspector.comparing import NotOnRecord, Replayer
-from ctxwire.inspector.rendering import ADDRESS_PARAMETERS, link, render
+from ctxwire.inspector.comparisons import NotOnRecord, Replayer
+from ctxwire.inspector.markup import ADDRESS_PARAMETERS, link, render
 from ctxwire.inspector.rows import Row, Rows
 from ctxwire.model.identity import DEFAULT_TENANT, Address
 from ctxwire.model.messages import text_of
@@ -35,7 +35,7 @@ class Opened:
     async def of(cls, request: Request) -> Self:
         tenant, user, app, scenario, conversation = _filter(request)
         address = Address(tenant or DEFAULT_TENANT, user or "", app, scenario, conversation or "")
-        log = finding.log_of(request.app.state.store, address)
+        log = lookup.log_of(request.app.state.store, address)
         rows = Rows(log, await log.existing_head(fields=None))
         return cls(request, rows, await calls_on_record(rows))
 
@@ -54,8 +54,8 @@ class Opened:
 
 async def conversations(request: Request) -> Response:
     wanted, cursor = _filter(request), request.query_params.get("cursor")
-    listing = await finding.newest(request.app.state.store, wanted, _CONVERSATIONS_A_PAGE, cursor)
-    items = [(finding.address_of(one), one) for one in listing.items]
+    listing = await lookup.newest(request.app.state.store, wanted, _CONVERSATIONS_A_PAGE, cursor)
+    items = [(lookup.address_of(one), one) for one in listing.items]
     return render("conversations.html", {"wanted": wanted, "items": items, "cursor": listing.cursor})
 
 
@@ -120,13 +120,13 @@ async def compare(request: Request) -> Response:
     again = prompts.get(chosen.snapshot.policy) if budget is None else None
     values = {
         "call": chosen,
-        "choices": comparing.policy_names(tenants_of(request.app.state.store).prompts),
+        "choices": comparisons.policy_names(tenants_of(request.app.state.store).prompts),
         "names": names,
         "budget": budget,
         "sides": sides,
         "refusals": refusals,
         "doubt": await replayer.doubt(again) if chosen.snapshot.policy in names else None,
-        "differences": await comparing.differences(sides, opened.rows),
+        "differences": await comparisons.differences(sides, opened.rows),
     }
     return opened.render("compare.html", values)
 
@@ -150,8 +150,8 @@ async def entry(request: Request) -> Response:
 
 async def policies(request: Request) -> Response:
     store, wanted = request.app.state.store, _filter(request)
-    sample = (await finding.newest(store, wanted, _CONVERSATIONS_SAMPLED)).items
-    recorded = [await snapshots.snapshots(finding.log_of(store, finding.address_of(one))) for one in sample]
+    sample = (await lookup.newest(store, wanted, _CONVERSATIONS_SAMPLED)).items
+    recorded = [await snapshots.snapshots(lookup.log_of(store, lookup.address_of(one))) for one in sample]
     return render("policies.html", {"wanted": wanted, "sampled": len(sample), "arms": arms_of(recorded)})
 
 
@@ -172,8 +172,8 @@ def _beside_text(row: Row) -> dict[str, object]:
     return described
 
 
-def _filter(request: Request) -> finding.Filter:
-    return finding.Filter(*(request.query_params.get(name) or None for name in ADDRESS_PARAMETERS))
+def _filter(request: Request) -> lookup.Filter:
+    return lookup.Filter(*(request.query_params.get(name) or None for name in ADDRESS_PARAMETERS))
 
 
 def _number(request: Request, name: str) -> int | None:

@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 
 from ctxwire.cli.demo.deployment import Deployment
-from ctxwire.inspector.visible import visible
+from ctxwire.inspector.safe_text import visible
 
 
 class Report:

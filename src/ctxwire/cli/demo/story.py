@@ -6,7 +6,7 @@ import shlex
 from typing import Any, NamedTuple
 
 from ctxwire.cli.demo.deployment import APPS, Deployment
-from ctxwire.cli.demo.inspecting import inspecting
+from ctxwire.cli.demo.inspector import inspecting
 from ctxwire.cli.demo.processes import DemoFailed
 from ctxwire.cli.demo.report import Report
 from ctxwire.counting import TokenCounter

@@ -9,7 +9,7 @@ from ctxwire.cli.terminal import progress
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.store import Store
 from ctxwire.errors import ConversationNotFound, InvalidInput
-from ctxwire.inspector.finding import Filter, log_of, matching
+from ctxwire.inspector.lookup import Filter, log_of, matching
 from ctxwire.model.identity import DEFAULT_TENANT, Address
 from ctxwire.storage.naming import parse_address
 

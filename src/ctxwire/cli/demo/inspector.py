@@ -12,7 +12,7 @@ from ctxwire.asgi.listener import ReportingServer
 from ctxwire.cli.demo.processes import DemoFailed
 from ctxwire.conversation.store import Store
 from ctxwire.inspector.app import create_inspector
-from ctxwire.inspector.rendering import link
+from ctxwire.inspector.markup import link
 from ctxwire.model.identity import Address
 
 

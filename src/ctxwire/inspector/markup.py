@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 from ctxwire.conversation.prompts.reports import tally
 from ctxwire.inspector import charts
 from ctxwire.inspector.rows import message_text
-from ctxwire.inspector.visible import one_line, visible
+from ctxwire.inspector.safe_text import one_line, visible
 from ctxwire.model.identity import Address
 
 # The parts of an Address, as a page's query names them.

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ctxwire.cli.observing import MetricsKey, MetricsListen, observed
-from ctxwire.cli.opening import ArchiveUrl, Replicas, StoreUrl, until_signalled
+from ctxwire.cli.stores import ArchiveUrl, Replicas, StoreUrl, until_signalled
+from ctxwire.cli.telemetry import MetricsKey, MetricsListen, observed
 from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
