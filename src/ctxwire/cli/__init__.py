@@ -120,7 +120,9 @@ def _advice(error: Exception) -> str:
     if isinstance(error, CtxwireError | OSError):
         return str(error)
     # By its methods: typer has raised Click's classes, and now raises its own.
-    if format_message := getattr(error, "format_message", None):
-        command = getattr(getattr(error, "ctx", None), "command_path", "ctxwire")
+    format_message = getattr(error, "format_message", None)
+    if format_message:
+        context = getattr(error, "ctx", None)
+        command = getattr(context, "command_path", "ctxwire")
         return f"{format_message().rstrip('.')}. See `{command} --help`."
     return f"Unexpected {error!r}. Set CTXWIRE_DEBUG=1 for the traceback, and report it."

@@ -23,13 +23,15 @@ _OPTIONS = ("--tenant", "--user", "--app", "--scenario")
 
 
 async def candidates(store: Store, wanted: Filter) -> list[Address]:
-    """The last changed first."""
+    """Returns the addresses that match, the last changed first."""
     with progress("Searching"):
-        found = sorted([one async for one in matching(store, wanted)], key=lambda one: one.place, reverse=True)
+        found = [one async for one in matching(store, wanted)]
+    found.sort(key=lambda one: one.place, reverse=True)
     return [parse_address(one.address) for one in found]
 
 
 async def locate(store: Store, wanted: Filter) -> Log:
+    """Returns the log of the one conversation that matches, or raises an error that says how to name it."""
     tenant, user, app, scenario, conversation = wanted
     if user and conversation:
         log = log_of(store, Address(tenant or DEFAULT_TENANT, user, app, scenario, conversation))
@@ -46,4 +48,9 @@ async def locate(store: Store, wanted: Filter) -> Log:
 
 
 def options_for(address: Address) -> str:
-    return shlex.join(word for option, part in zip(_OPTIONS, address, strict=False) if part for word in (option, part))
+    """Returns the options that name the address's owner, as they are typed in a shell."""
+    words = []
+    for option, part in zip(_OPTIONS, address, strict=False):
+        if part:
+            words += [option, part]
+    return shlex.join(words)

@@ -7,7 +7,7 @@ import typer
 
 from ctxwire.assembly.prompt import Prompt
 from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, candidates, locate
-from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, working_on
+from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_and_close
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import of_one_history
@@ -22,9 +22,13 @@ from ctxwire.inspector.rows import Rows, message_text
 from ctxwire.inspector.safe_text import one_line
 
 _COLOURS = {"kept": "blue", "recalled": "green", "summarised": "magenta", "dropped": "red"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_PREVIEW_WIDTH = 80
 
 
 class Asked(NamedTuple):
+    """The options that choose a prompt, and those that change it."""
+
     request: str | None
     version: int | None
     policy: str | None
@@ -32,6 +36,8 @@ class Asked(NamedTuple):
 
 
 class Replayed(NamedTuple):
+    """A prompt, and the `other` that a changed policy or budget gives."""
+
     prompt: Prompt
     is_recorded: bool = True
     other: Prompt | None = None
@@ -56,8 +62,9 @@ def replay(
     """Print a past prompt, by default the last, or how it differs under another policy or budget."""
     if conversation is None and request is None:
         raise InvalidInput("Name a conversation, or a request with --request ID.")
-    wanted, asked = Filter(tenant, user, app, scenario, conversation), Asked(request, version, policy, budget)
-    found = working_on(open_for_looking(store, archive), lambda opened: _replay(opened, wanted, asked))
+    wanted = Filter(tenant, user, app, scenario, conversation)
+    asked = Asked(request, version, policy, budget)
+    found = run_and_close(open_for_looking(store, archive), lambda opened: _replay(opened, wanted, asked))
     if as_json:
         say_json(_as_json(found))
     elif found.other:
@@ -68,15 +75,19 @@ def replay(
 
 @of_one_history
 async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
-    is_known = wanted.conversation_id and (wanted.user_id or not asked.request)
-    log = await (locate(store, wanted) if is_known else _that_served(store, wanted, asked.request))
+    # Several users may have a conversation of one id, and a request's id tells those apart.
+    if wanted.conversation_id and (wanted.user_id or not asked.request):
+        log = await locate(store, wanted)
+    else:
+        log = await _log_that_served(store, wanted, asked.request)
     rows = Rows(log, await log.existing_head())
     calls = await calls_on_record(rows)
     fitting = [call for call in calls if _is_asked_for(call, asked)]
     if not fitting and asked.version and asked.budget and not asked.request:
         policy = comparisons.policy_named(tenants_of(store).prompts, asked.policy) if asked.policy else None
         conversation = store.conversation(**log.address._asdict(), renew=False)
-        return Replayed(await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version), False)
+        prompt = await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version)
+        return Replayed(prompt, is_recorded=False)
     if not fitting:
         versions = ", ".join(str(version) for version in sorted({call.snapshot.version for call in calls}))
         known = f"Those on record are of the versions {versions}" if calls else "The conversation has none"
@@ -94,10 +105,12 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     if asked.policy is None and asked.budget is None:
         return Replayed(prompt)
     other = await replayer.prompt(asked.policy, asked.budget)
-    again = other if asked.budget is None else None
-    if other.snapshot.policy == prompt.snapshot.policy and (doubt := await replayer.doubt(again)):
-        typer.echo(one_line(doubt), err=True)
-    return Replayed(prompt, True, other, tuple(await comparisons.differences([prompt.snapshot, other.snapshot], rows)))
+    if other.snapshot.policy == prompt.snapshot.policy:
+        doubt = await replayer.doubt(other if asked.budget is None else None)
+        if doubt:
+            typer.echo(one_line(doubt), err=True)
+    differences = await comparisons.differences([prompt.snapshot, other.snapshot], rows)
+    return Replayed(prompt, other=other, differences=tuple(differences))
 
 
 def _is_asked_for(call: Call, asked: Asked) -> bool:
@@ -105,7 +118,7 @@ def _is_asked_for(call: Call, asked: Asked) -> bool:
     return asked.request in (None, snapshot.request_id, snapshot.id) and asked.version in (None, snapshot.version)
 
 
-async def _that_served(store: Store, wanted: Filter, request: str | None) -> Log:
+async def _log_that_served(store: Store, wanted: Filter, request: str | None) -> Log:
     addresses = await candidates(store, wanted)
     with progress("Searching conversations", len(addresses)) as advance:
         for address in addresses:
@@ -141,9 +154,10 @@ def _print_figures(prompt: Prompt, title: str) -> None:
     )
     say(f"  {used}: ", ", ".join(f"{part} {count:,}" for part, count in snapshot.tokens.items() if count))
     say("  messages: ", outcomes_of(snapshot))
-    for name, items in ("compressed versions", snapshot.compressed), ("omitted documents", snapshot.omitted_documents):
-        if items:
-            say(f"  {name}: ", one_line(", ".join(map(str, items))))
+    if snapshot.compressed:
+        say("  compressed versions: ", ", ".join(map(str, snapshot.compressed)))
+    if snapshot.omitted_documents:
+        say("  omitted documents: ", one_line(", ".join(snapshot.omitted_documents)))
 
 
 def _print_prompt(prompt: Prompt, title: str) -> None:
@@ -164,11 +178,11 @@ def _print_change(prompt: Prompt, other: Prompt, differences: tuple[Difference, 
     say()
     for row, (was, now) in differences:
         change = f"{was.reason:>10} → {now.reason:10}  ", _COLOURS[now.outcome]
-        say(f"{row.version:>6}  ", change, f"{row.label}: {one_line(row.text, 80)}")
+        say(f"{row.version:>6}  ", change, f"{row.label}: {one_line(row.text, _PREVIEW_WIDTH)}")
     lines = list(difflib.unified_diff(_lines(prompt), _lines(other), "as it was sent", "assembled again", lineterm=""))
     say("" if lines else "The prompts are the same.")
     for line in lines:
-        say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[0], "reset")))
+        say((line, _DIFF_COLOURS.get(line[0], "reset")))
 
 
 def _lines(prompt: Prompt) -> list[str]:

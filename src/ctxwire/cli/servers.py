@@ -31,6 +31,7 @@ Ttl = Annotated[
     typer.Option(metavar="SECONDS", help="How long an idle conversation stays: for good, or with an archive a day."),
 ]
 
+# The seconds that open requests have to finish once the server is told to stop.
 _SHUTDOWN_TIMEOUT = 70
 
 
@@ -112,13 +113,17 @@ def dead_letters(
         async with Store.from_url(store) as opened:
             queue = ResultQueue(opened)
             letters = [letter for letter in await queue.dead_letters() if not ids or letter.id in ids]
-            if retry or discard:
-                count = await (queue.retry if retry else queue.discard)(*(letter.id for letter in letters))
-                typer.echo(f"{'Queued' if retry else 'Deleted'} {count:,}.")
-                return
-            for one in letters:
-                whose = f"{one.owner.tenant_id!r} {one.owner.user_id!r} {one.conversation_id}"
-                typer.echo(f"{one.id} {one.published_at.isoformat()} {whose}: {one.reason!r}")
+            letter_ids = [letter.id for letter in letters]
+            if retry:
+                count = await queue.retry(*letter_ids)
+                typer.echo(f"Queued {count:,}.")
+            elif discard:
+                count = await queue.discard(*letter_ids)
+                typer.echo(f"Deleted {count:,}.")
+            else:
+                for letter in letters:
+                    whose = f"{letter.owner.tenant_id!r} {letter.owner.user_id!r} {letter.conversation_id}"
+                    typer.echo(f"{letter.id} {letter.published_at.isoformat()} {whose}: {letter.reason!r}")
 
     asyncio.run(work())
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, locate, options_for
-from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, working_on
+from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_and_close
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.catalog.listing import to_header
 from ctxwire.conversation.log.reader import of_one_history
@@ -19,9 +19,16 @@ from ctxwire.inspector.rows import Row, Rows
 from ctxwire.inspector.safe_text import one_line
 from ctxwire.model.header import Listing, Overview
 
-_LISTED = 50
+_LISTED_BY_DEFAULT = 50
 _COLOURS = {"user": "blue", "assistant": "green", "tool": "yellow", "function": "yellow"}
-_WRITER_WIDTH, _LEAST_TEXT_WIDTH = 24, 60
+# The widths of a timeline's columns, in characters.
+_MOST_WRITER_WIDTH = 24
+_LABEL_WIDTH = len("model call")
+# The time of day, the label, the four gaps between columns, and one to spare so that no line wraps.
+_FIXED_WIDTH = len("00:00:00") + _LABEL_WIDTH + 4 * 2 + 1
+# In a narrow terminal, a line that wraps is better than a text too short to recognise.
+_LEAST_TEXT_WIDTH = 60
+_WIDTH_WITHOUT_TERMINAL = 160
 
 
 def show(
@@ -41,10 +48,11 @@ def show(
     wanted = lookup.Filter(tenant, user, app, scenario, conversation)
     opened = open_for_looking(store, archive)
     if conversation is None:
-        _print_list(working_on(opened, lambda _: lookup.newest(opened, wanted, last or _LISTED)), as_json=as_json)
+        listing = run_and_close(opened, lambda _: lookup.newest(opened, wanted, last or _LISTED_BY_DEFAULT))
+        _print_list(listing, as_json=as_json)
         return
 
-    header, rows, calls = working_on(opened, lambda _: _read(opened, wanted, last, whole=full or as_json))
+    header, rows, calls = run_and_close(opened, lambda _: _read(opened, wanted, last, whole=full or as_json))
     if as_json:
         made = [{**call.snapshot.to_dict(), "service": call.record["service"]} for call in calls]
         say_json({**_described(header), "entries": [row.to_dict() for row in rows], "calls": made})
@@ -57,7 +65,8 @@ async def _read(
     store: Store, wanted: lookup.Filter, last: int | None, *, whole: bool
 ) -> tuple[Overview, list[Row], list[Call]]:
     log = await locate(store, wanted)
-    source, rows = Rows(log, await log.existing_head(fields=None)), []
+    source = Rows(log, await log.existing_head(fields=None))
+    rows = []
     count = min(last or source.latest, source.latest)
     with progress("Reading", count) as advance:
         async for batch in source.batches(source.latest - count + 1, source.latest, whole=whole):
@@ -74,7 +83,8 @@ def _described(overview: Overview) -> dict[str, Any]:
 
 
 def _print_list(listing: Listing, *, as_json: bool) -> None:
-    overviews, has_more = listing.items, listing.cursor is not None
+    overviews = listing.items
+    has_more = listing.cursor is not None
     if as_json:
         say_json({"conversations": list(map(_described, overviews)), "more": has_more})
         return
@@ -86,10 +96,10 @@ def _print_list(listing: Listing, *, as_json: bool) -> None:
             " ",
             one_line(options_for(lookup.address_of(one))),
         )
-    if has_more or not overviews:
-        typer.echo(
-            "There are more. Raise --last, or pass --user." if has_more else "No conversation matches.", err=True
-        )
+    if has_more:
+        typer.echo("There are more. Raise --last, or pass --user.", err=True)
+    elif not overviews:
+        typer.echo("No conversation matches.", err=True)
 
 
 def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, full: bool) -> None:
@@ -98,28 +108,36 @@ def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, ful
     say((f"{header.status.capitalize()} at version {header.version:,}: {counts}. Times are UTC.", "bright_black"))
 
     writers = [*(row.writer for row in rows), *(call.service for call in calls)]
-    digits, width, day = len(str(header.version)), min(max(map(len, writers)), _WRITER_WIDTH), None
-    room = max(shutil.get_terminal_size((160, 0)).columns - digits - width - 27, _LEAST_TEXT_WIDTH)
+    version_width = len(str(header.version))
+    writer_width = min(max(map(len, writers)), _MOST_WRITER_WIDTH)
+    line_width = shutil.get_terminal_size((_WIDTH_WITHOUT_TERMINAL, 0)).columns
+    text_width = max(line_width - version_width - writer_width - _FIXED_WIDTH, _LEAST_TEXT_WIDTH)
+
+    def lead(version: int | str, at: datetime, writer: str) -> list[tuple[str, str]]:
+        return [
+            (f"{version:>{version_width}}  {at:%H:%M:%S}  ", "bright_black"),
+            (f"{one_line(writer, writer_width):{writer_width}}  ", "cyan"),
+        ]
+
+    day = None
     for event in with_calls(rows, calls):
         at = event.at if isinstance(event, Row) else event.snapshot.at
         if at.date() != day:
-            say((f"\n{(day := at.date())}", "bright_black"))
-        version, writer = (event.version, event.writer) if isinstance(event, Row) else ("", event.service)
-        lead = (
-            (f"{version:>{digits}}  {at:%H:%M:%S}  ", "bright_black"),
-            (f"{one_line(writer, width):{width}}  ", "cyan"),
-        )
+            day = at.date()
+            say((f"\n{day}", "bright_black"))
         if isinstance(event, Call):
-            say(*lead, (f"{'model call':10}  {_about(event)}", "magenta"))
+            say(*lead("", at, event.service), (f"model call  {_call_summary(event)}", "magenta"))
             continue
-        label = f"{one_line(event.label, 10):10}  ", _COLOURS.get(event.label, "bright_black")
+        label = f"{one_line(event.label, _LABEL_WIDTH):{_LABEL_WIDTH}}  "
+        colour = _COLOURS.get(event.label, "bright_black")
         notes = "".join(f"({note}) " for note in event.notes)
-        say(*lead, label, (notes, "red"), "" if full else one_line(event.text, room - len(notes)))
+        preview = "" if full else one_line(event.text, text_width - len(notes))
+        say(*lead(event.version, at, event.writer), (label, colour), (notes, "red"), preview)
         if full:
-            say_block(event.text, digits + 2)
+            say_block(event.text, version_width + 2)
 
 
-def _about(call: Call) -> str:
+def _call_summary(call: Call) -> str:
     snapshot = call.snapshot
     request = f"; request {snapshot.request_id}" if snapshot.request_id else ""
     return f"{sum(snapshot.tokens.values()):,} of {snapshot.budget:,} tokens; {outcomes_of(snapshot)}{request}"

@@ -23,6 +23,8 @@ from ctxwire.storage.opening import is_sqlite, open_redis
 
 commands = typer.Typer()
 
+_LEVEL_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
 
 @commands.command("archive")
 def run_archiver(
@@ -55,7 +57,7 @@ def run_archiver(
             await until_signalled(archiving, "Archiving")
             await opened.flush()
 
-    with_store(store, archive, work, retention=_read_rule(retention))
+    with_store(store, archive, work, retention=_retention_rule(retention))
 
 
 @commands.command()
@@ -72,7 +74,9 @@ def erase(
     replicas: Replicas = None,
 ) -> None:
     """Remove a conversation, or all that a user has, from every tier. This cannot be undone."""
-    if everything == (conversation is not None) or (everything and (app, scenario) != (None, None)):
+    names_one = conversation is not None and not everything
+    names_all = everything and conversation is None and app is None and scenario is None
+    if not (names_one or names_all):
         raise InvalidInput("Pass either --conversation ID, with any --app and --scenario that it has, or --all.")
 
     async def work(opened: Store) -> int:
@@ -167,25 +171,28 @@ def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = 
     """Check the servers' settings and the tables, and say what to change. Exits with 1 if there is a problem."""
     from ctxwire.storage.doctor import examine
 
-    findings, last_subject = asyncio.run(examine(store, archive, replicas or 0)), None
+    findings = asyncio.run(examine(store, archive, replicas or 0))
+    last_subject = None
     for subject, level, text in findings:
         if subject != last_subject:
-            typer.secho(last_subject := subject, bold=True)
-        colour = {"ok": "green", "warning": "yellow", "problem": "red"}[level]
-        typer.echo(f"  {typer.style(level.ljust(8), fg=colour)} {text}")
+            typer.secho(subject, bold=True)
+            last_subject = subject
+        typer.echo(f"  {typer.style(level.ljust(8), fg=_LEVEL_COLOURS[level])} {text}")
     if any(finding.level == "problem" for finding in findings):
         raise typer.Exit(1)
 
 
 def _say_where_it_looked(user: str, tenant: str) -> None:
-    """One id in two tenants is two users, so neither command looks further, as `show` does."""
+    """Names the tenant. One id in two tenants is two users, so only `show` looks in others."""
     typer.echo(f"Nothing matched for the user {user!r} of the tenant {tenant!r}. --tenant names another.", err=True)
 
 
-def _read_rule(text: str | None) -> object:
-    if text is None or ":" not in text:
-        return int(text) if text and text.isdecimal() else text
-    return load_object("retention rule", text)
+def _retention_rule(text: str | None) -> object:
+    if text is None:
+        return None
+    if ":" in text:
+        return load_object("retention rule", text)
+    return int(text) if text.isdecimal() else text
 
 
 def _conversations(count: int) -> str:

@@ -17,6 +17,11 @@ from ctxwire.storage.opening import is_sqlite, open_database
 
 T = TypeVar("T")
 
+# As in "app.main:store". A URL has slashes after its colon, and host:port a digit.
+_OBJECT_NAME = re.compile(r"[\w.]+:[^\W\d][\w.]*")
+# In seconds. A wrong host should fail while someone still watches.
+_PROBE_TIMEOUT = 4
+
 # From the environment too, since a password on the command line shows in the list of processes.
 StoreUrl = Annotated[str, typer.Option("--store", metavar="URL", envvar="CTXWIRE_STORE", help="Redis or SQLite.")]
 StoreOrObject = Annotated[
@@ -37,10 +42,13 @@ Replicas = Annotated[
 
 
 def with_store(url: str, archive: str | None, work: Callable[[Store], Awaitable[T]], **options: Any) -> T:
-    return working_on(Store.from_url(url, archive=archive, archiver=False, **options), work)
+    """Opens the store at `url` with no archiver, and returns the result of `work` on it."""
+    return run_and_close(Store.from_url(url, archive=archive, archiver=False, **options), work)
 
 
-def working_on(store: Store, work: Callable[[Store], Awaitable[T]]) -> T:
+def run_and_close(store: Store, work: Callable[[Store], Awaitable[T]]) -> T:
+    """Runs `work` in a new event loop, closes the store, and returns the result."""
+
     async def run() -> T:
         async with store:
             return await work(store)
@@ -49,12 +57,16 @@ def working_on(store: Store, work: Callable[[Store], Awaitable[T]]) -> T:
 
 
 def open_for_looking(url: str, archive: str | None) -> Store:
-    """The application's own Store brings its policies, compressors and routed tenants."""
-    if not re.fullmatch(r"[\w.]+:[^\W\d][\w.]*", url):
+    """Returns a store that runs no archiver, for a command that only reads.
+
+    `url` may name the application's own Store, which brings its policies, compressors and routed tenants.
+    """
+    if not _OBJECT_NAME.fullmatch(url):
         store = Store.from_url(url, archive=archive, archiver=False)
         asyncio.run(refuse_unused(url, archive))
         return store
-    if not isinstance(own := load_object("store", url), Store):
+    own = load_object("store", url)
+    if not isinstance(own, Store):
         raise InvalidConfig(f"{url} is no Store. Name one that Store.from_url() made, or give a URL.")
     # Its first read would start its archiver, whose sweeps delete conversations.
     for tiers in tenants_of(own).tiers:
@@ -63,14 +75,19 @@ def open_for_looking(url: str, archive: str | None) -> Store:
 
 
 async def refuse_unused(url: str, archive: str | None) -> None:
-    """A mistyped name would become a new, empty database, and the command would seem to have worked."""
-    if named := url if is_sqlite(url) else archive:
-        database = open_database(named, timeout=4)
-        try:
-            if not await database.has_tables():
-                raise InvalidConfig(f"{database.title} has no ctxwire tables. Its URL is wrong, or it is still unused.")
-        finally:
-            await database.close()
+    """Raises InvalidConfig if the SQL database has no tables.
+
+    A mistyped name would otherwise become a new, empty database, and the command would seem to have worked.
+    """
+    database_url = url if is_sqlite(url) else archive
+    if not database_url:
+        return
+    database = open_database(database_url, timeout=_PROBE_TIMEOUT)
+    try:
+        if not await database.has_tables():
+            raise InvalidConfig(f"{database.title} has no ctxwire tables. Its URL is wrong, or it is still unused.")
+    finally:
+        await database.close()
 
 
 def load_object(what: str, name: str) -> object:

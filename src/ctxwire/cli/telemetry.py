@@ -21,6 +21,7 @@ MetricsKey = Annotated[
 
 @asynccontextmanager
 async def observed(service: str, store: Store, metrics_listen: str | None) -> AsyncIterator[None]:
+    """Exports the block's spans and metrics as `service`, and serves `/metrics` if it has an address."""
     start_exporting(service)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(asyncio.to_thread, flush_exports)

@@ -15,16 +15,24 @@ from ctxwire.inspector.safe_text import visible
 
 
 def say(*pieces: str | tuple[str, str]) -> None:
-    """One line, of texts that may each have a colour."""
-    styled = (visible(one) if isinstance(one, str) else typer.style(visible(one[0]), fg=one[1]) for one in pieces)
+    """Prints one line. Each piece is a text, or a text and its colour."""
+    line = "".join(map(_styled, pieces)).rstrip(" ")
+    # A character that the terminal's encoding lacks is spelled out.
     encoding = sys.stdout.encoding or "utf-8"
-    typer.echo("".join(styled).rstrip(" ").encode(encoding, "backslashreplace").decode(encoding))
+    typer.echo(line.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _styled(piece: str | tuple[str, str]) -> str:
+    if isinstance(piece, str):
+        return visible(piece)
+    text, colour = piece
+    return typer.style(visible(text), fg=colour)
 
 
 def say_block(text: str, indent: int) -> None:
-    """Behind a margin, so that none of its lines can pass for one of the program's."""
+    """Prints a text behind a margin, so that none of its lines can pass for one of the program's."""
     for line in visible(text).split("\n"):
-        say((f"{'':{indent}}│ ", "bright_black"), line)
+        say((" " * indent + "│ ", "bright_black"), line)
 
 
 def say_json(value: object) -> None:
@@ -32,7 +40,7 @@ def say_json(value: object) -> None:
 
 
 def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def outcomes_of(snapshot: Snapshot) -> str:
@@ -41,11 +49,10 @@ def outcomes_of(snapshot: Snapshot) -> str:
 
 @contextmanager
 def progress(doing: str, total: int | None = None, *, wanted: bool = True) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Yields the function that advances it."""
+    """Shows a bar on standard error, if that is a terminal. Yields the function that advances it."""
     console = Console(stderr=True)
     columns = TextColumn(doing), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not (wanted and console.is_terminal)
-    ) as bar:
+    is_shown = wanted and console.is_terminal
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not is_shown) as bar:
         task = bar.add_task(doing, total=total)
         yield lambda steps: bar.advance(task, steps)

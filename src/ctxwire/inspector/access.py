@@ -11,8 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ctxwire.errors import InvalidConfig
 from ctxwire.inspector.markup import render
 
+# Nothing limits the tries, so the key must be too long to guess.
 SHORTEST_KEY = 16
 _OPEN_PATHS = ("/healthz", "/style.css")
+# In bytes. The login form is read before its sender is known, and holds only the key.
 _LONGEST_FORM = 4096
 # The pages have no script, so that a slip in escaping could run none either.
 _HEADERS = {
@@ -32,7 +34,7 @@ class Access:
             raise InvalidConfig(f"The access key needs {SHORTEST_KEY} characters or more. Unset it for a random one.")
         self.app = app
         self._key = key
-        self._pass = hmac.digest(key.encode(), b"ctxwire inspector", "sha256").hex()
+        self._cookie_value = hmac.digest(key.encode(), b"ctxwire inspector", "sha256").hex()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -49,28 +51,38 @@ class Access:
         await (answer or self.app)(scope, receive, send_guarded)
 
     async def _answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
+        """Returns the login page or the redirect after a login. None lets the request through."""
         # Cookies ignore ports, and two inspectors may run on one host.
-        cookie = f"ctxwire-inspector-{request.scope['server'][1]}"
+        port = request.scope["server"][1]
+        cookie = f"ctxwire-inspector-{port}"
         given = await _posted_key(request) if request.method == "POST" else request.query_params.get("key")
         if given is not None and _is_same(given, self._key):
-            # Away from the key, so that it is not in the address that gets shared.
-            query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "key"])
-            path = request.scope["path"] if request.scope["path"][1:].isalpha() else "/"
-            response = RedirectResponse(f"{path}?{query}" if query else path, 303)
-            response.set_cookie(cookie, self._pass, httponly=True)
+            response = RedirectResponse(_url_without_key(request), 303)
+            response.set_cookie(cookie, self._cookie_value, httponly=True)
             return response
-        has_pass = _is_same(request.cookies.get(cookie, ""), self._pass)
-        if has_pass or _is_same(request.headers.get("authorization", ""), f"Bearer {self._key}"):
+        has_cookie = _is_same(request.cookies.get(cookie, ""), self._cookie_value)
+        if has_cookie or _is_same(request.headers.get("authorization", ""), f"Bearer {self._key}"):
             return None
         return render("login.html", {"is_wrong": given is not None}, 401, {"www-authenticate": "Bearer"})
+
+
+def _url_without_key(request: Request) -> str:
+    """Returns where a browser goes after its login, so that the key is not in the address that gets shared."""
+    query = urlencode([(name, value) for name, value in request.query_params.multi_items() if name != "key"])
+    path: str = request.scope["path"]
+    # Every page's name is a word. Another path, such as "//example.com", could lead to another site.
+    if not path[1:].isalpha():
+        path = "/"
+    return f"{path}?{query}" if query else path
 
 
 async def _posted_key(request: Request) -> str | None:
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or int(length) > _LONGEST_FORM:
         return None
-    return parse_qs((await request.body()).decode(errors="replace")).get("key", [""])[0].strip()
+    body = await request.body()
+    form = parse_qs(body.decode(errors="replace"))
+    return form.get("key", [""])[0].strip()
 
 
 def _is_same(given: str, wanted: str) -> bool:

@@ -29,6 +29,8 @@ _PAGES = {
 
 
 def create_inspector(store: Store, key: str) -> ASGIApp:
+    """Returns the read-only pages on `store`, for those who have the access `key`."""
+
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         async with store:

@@ -10,7 +10,7 @@ from ctxwire.conversation.prompts.reports import OUTCOMES, tally
 
 
 class Arm(NamedTuple):
-    """`budget`, `tokens` and `outcomes` are means over its prompts."""
+    """One policy's figures. `trimmed`, `budget`, `tokens` and `outcomes` are means over its prompts."""
 
     policy: str
     conversations: int
@@ -22,7 +22,8 @@ class Arm(NamedTuple):
 
 
 def arms_of(conversations: Iterable[list[Snapshot]]) -> list[Arm]:
-    prompts, members = defaultdict[str, list[Snapshot]](list), defaultdict[str, set[int]](set)
+    prompts: defaultdict[str, list[Snapshot]] = defaultdict(list)
+    members: defaultdict[str, set[int]] = defaultdict(set)
     for number, snapshots in enumerate(conversations):
         for snapshot in snapshots:
             prompts[snapshot.policy].append(snapshot)
@@ -33,11 +34,11 @@ def arms_of(conversations: Iterable[list[Snapshot]]) -> list[Arm]:
 def _arm(policy: str, conversations: int, snapshots: list[Snapshot]) -> Arm:
     tallies = list(map(tally, snapshots))
     return Arm(
-        policy,
-        conversations,
-        len(snapshots),
-        fmean(one.truncated for one in snapshots),
-        round(fmean(one.budget for one in snapshots)),
-        {part: round(fmean(one.tokens[part] for one in snapshots)) for part in snapshots[0].tokens},
-        {outcome: fmean(counts[outcome] for counts in tallies) for outcome in OUTCOMES},
+        policy=policy,
+        conversations=conversations,
+        prompts=len(snapshots),
+        trimmed=fmean(one.truncated for one in snapshots),
+        budget=round(fmean(one.budget for one in snapshots)),
+        tokens={part: round(fmean(one.tokens[part] for one in snapshots)) for part in snapshots[0].tokens},
+        outcomes={outcome: fmean(counts[outcome] for counts in tallies) for outcome in OUTCOMES},
     )

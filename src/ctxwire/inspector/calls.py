@@ -13,9 +13,15 @@ from ctxwire.inspector.rows import Row, Rows
 
 # Of a long run of messages with one reason, so many entries are shown at each end.
 _SHOWN_AT_AN_END = 3
+# A run is cut only if that hides at least two messages.
+_MOST_SHOWN_WHOLE = 2 * _SHOWN_AT_AN_END + 1
+# A few messages may have any number of other entries between them, all of which would be read.
+_MOST_ENTRIES_READ = 100
 
 
 class Fate(NamedTuple):
+    """What became of a message in a prompt, and why."""
+
     outcome: str
     reason: str
     why: str
@@ -64,22 +70,29 @@ class Call:
         return self.record["service"] or "unnamed"
 
     async def shortened(self, log: Log, version: int) -> Shortened | None:
-        """A message as the model got it, if that was not whole."""
+        """Returns a message as the model got it, or None if it was not shortened."""
         for at, tokens, text in self.record["shortened"]:
-            if at == version and (texts := await snapshots.texts_of(log, self.record)) is not None:
+            if at != version:
+                continue
+            texts = await snapshots.texts_of(log, self.record)
+            if texts is not None:
                 return Shortened(tokens, prompt_records.resolved(text, texts))
         return None
 
 
 async def calls_on_record(rows: Rows) -> list[Call]:
-    """Oldest first. Those of a history that was rolled back are left out: their versions mean other entries."""
+    """Returns the recorded calls, oldest first.
+
+    Those of a history that was rolled back are left out, since their versions now mean other entries.
+    """
     calls = [Call(prompt_records.snapshot_in(record), record) for record in await snapshots.records(rows.log)]
-    tips = {version: row.id for version, row in (await rows.at(call.snapshot.version for call in calls)).items()}
+    last_seen = await rows.at(call.snapshot.version for call in calls)
+    tips = {version: row.id for version, row in last_seen.items()}
     return [call for call in calls if tips.get(call.snapshot.version) == call.record["tip"]]
 
 
 def with_calls(rows: Iterable[Row], calls: Iterable[Call]) -> list[Row | Call]:
-    """Each call follows the last entry that it could see."""
+    """Returns the rows and the calls as one list, in which each call follows the last entry that it could see."""
     events: list[Row | Call] = [*rows, *calls]
     return sorted(events, key=lambda one: one.version if isinstance(one, Row) else one.snapshot.version)
 
@@ -89,28 +102,41 @@ def fate_for(reason: Reason) -> Fate:
 
 
 def fate_of(row: Row, snapshot: Snapshot, rows: Rows) -> Fate | None:
-    """None for an entry that is no message."""
+    """Returns what became of the row in the snapshot's prompt, or None for an entry that is no message."""
     if not row.is_message:
         return None
     if row.version > snapshot.version:
         return _LATER
-    decision = (
-        None if row.is_rewound and rows.was_rewound(row.version, snapshot.version) else snapshot.decision(row.version)
-    )
+    if row.is_rewound and rows.was_rewound(row.version, snapshot.version):
+        return _REWOUND
+    decision = snapshot.decision(row.version)
     return fate_for(decision.reason) if decision else _REWOUND
 
 
 async def runs_of(snapshot: Snapshot, rows: Rows) -> list[Run]:
-    def ends(decision: Decision) -> tuple[range, range]:
-        versions = range(decision.first, decision.last + 1)
-        if decision.count <= 2 * _SHOWN_AT_AN_END + 1 and len(versions) <= 100:
-            return versions, range(0)
-        return versions[:_SHOWN_AT_AN_END], versions[-_SHOWN_AT_AN_END:]
+    """Returns a run for each of the snapshot's decisions."""
+    wanted: list[int] = []
+    for decision in snapshot.decisions:
+        for versions in _shown_ends(decision):
+            wanted += versions
+    found = await rows.at(wanted)
 
-    found = await rows.at(version for decision in snapshot.decisions for end in ends(decision) for version in end)
+    def having(fate: Fate, versions: range) -> list[Row]:
+        return [found[version] for version in versions if fate_of(found[version], snapshot, rows) == fate]
+
     runs = []
     for decision in snapshot.decisions:
         fate = fate_for(decision.reason)
-        head, tail = ([found[at] for at in end if fate_of(found[at], snapshot, rows) == fate] for end in ends(decision))
+        first_versions, last_versions = _shown_ends(decision)
+        head = having(fate, first_versions)
+        tail = having(fate, last_versions)
         runs.append(Run(decision, fate, head, tail, decision.count - len(head) - len(tail)))
     return runs
+
+
+def _shown_ends(decision: Decision) -> tuple[range, range]:
+    """Returns the versions that are shown at the start of a run, and those at its end."""
+    versions = range(decision.first, decision.last + 1)
+    if decision.count <= _MOST_SHOWN_WHOLE and len(versions) <= _MOST_ENTRIES_READ:
+        return versions, range(0)
+    return versions[:_SHOWN_AT_AN_END], versions[-_SHOWN_AT_AN_END:]

@@ -11,6 +11,8 @@ from ctxwire.inspector.rows import Row
 # In the order in which they are stacked.
 PARTS = ("reserve", "tools", "system", "state", "summary", "retrieved", "recalled", "window")
 _SPEAKERS = ("user", "assistant", "tool", "system")
+# One large tool result would flatten all other columns. So a column above this many times the median does not set
+# the scale, and is squeezed and labelled.
 _OUTLIER = 10
 _SPEAKER_OF = {"function": "tool", "developer": "system"}
 
@@ -39,16 +41,18 @@ def percent(tokens: float, scale: float) -> float:
 
 
 def stack(tokens: Mapping[str, int], scale: int, order: Sequence[str] = PARTS) -> list[Segment]:
-    segments, start = [], 0
+    segments = []
+    start = 0
     for name in order:
-        if count := tokens.get(name):
+        count = tokens.get(name)
+        if count:
             segments.append(Segment(name, count, percent(start, scale), percent(count, scale)))
             start += count
     return segments
 
 
 def per_turn(rows: Iterable[Row]) -> Chart:
-    """What each user message, and all up to the next, added to the history."""
+    """Returns a chart of what each user message, and all up to the next, added to the history."""
     turns: list[Column] = []
     for row in rows:
         if row.is_message:
@@ -65,5 +69,5 @@ def per_call(snapshots: Iterable[Snapshot], target: Callable[[Snapshot], str]) -
 def _chart(columns: list[Column], order: Sequence[str]) -> Chart:
     names = [name for name in order if any(column.tokens[name] for column in columns)]
     totals = [column.tokens.total() for column in columns] or [0]
-    # One large tool result would flatten all other columns, so its own is squeezed, and labelled.
-    return Chart(columns, names, max(total for total in totals if total <= _OUTLIER * median_high(totals)))
+    ceiling = _OUTLIER * median_high(totals)
+    return Chart(columns, names, max(total for total in totals if total <= ceiling))

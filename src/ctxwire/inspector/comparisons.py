@@ -19,14 +19,23 @@ from ctxwire.inspector.calls import Call, Fate, fate_of
 from ctxwire.inspector.rows import Row, Rows
 
 # By the names that they have in snapshots.
-BUILT_IN: dict[str, Policy] = {type(one).__name__: one for one in (Recall(), Window(), KeepRatio(), WeightedScore())}
+BUILT_IN: dict[str, Policy] = {
+    "Recall": Recall(),
+    "Window": Window(),
+    "KeepRatio": KeepRatio(),
+    "WeightedScore": WeightedScore(),
+}
 
 
 class NotOnRecord(InvalidInput):
+    """The prompt or entry that was asked for is not stored."""
+
     status = 404
 
 
 class Difference(NamedTuple):
+    """A message, and what became of it in each of the prompts that are compared."""
+
     row: Row
     fates: list[Fate]
 
@@ -58,7 +67,8 @@ class Replayer:
 
     @classmethod
     async def of(cls, store: Store, log: Log, call: Call) -> Self:
-        if (texts := await snapshots.texts_of(log, call.record)) is None:
+        texts = await snapshots.texts_of(log, call.record)
+        if texts is None:
             raise NotOnRecord("Newer prompts have just pushed this one off the record. Choose a later one.")
         return cls(log, tenants_of(store).prompts, call, texts)
 
@@ -69,23 +79,37 @@ class Replayer:
         return query
 
     async def prompt(self, policy: str | None = None, budget: int | None = None) -> Prompt:
-        """With neither a policy nor a budget, as it was sent. A budget that had a reserve keeps it."""
-        log, record, own = self.log, self.call.record, self.call.snapshot.policy
-        was = record["request"]["budget"]
-        changed = Budget(budget, was[1]) if budget is not None and isinstance(was, list) else budget
-        if policy is None and budget is not None and own not in policy_names(self.settings):
+        """Returns the prompt under another policy or budget. With neither, it is the prompt as it was sent."""
+        record = self.call.record
+        if policy is None and budget is None:
+            return await snapshots.replay_record(self.log, self.settings, record, self.texts, None, None)
+
+        own = self.call.snapshot.policy
+        if policy is None and own not in policy_names(self.settings):
             raise InvalidInput(f"The prompt's policy, {own}, is its store's own. Name that with --store module:name.")
-        chosen = None if policy is None and budget is None else policy_named(self.settings, policy or own)
-        return await snapshots.replay_record(log, self.settings, record, self.texts, chosen, changed)
+        chosen = policy_named(self.settings, policy or own)
+        changed = self._with_recorded_reserve(budget)
+        return await snapshots.replay_record(self.log, self.settings, record, self.texts, chosen, changed)
+
+    def _with_recorded_reserve(self, budget: int | None) -> Budget | int | None:
+        recorded = self.call.record["request"]["budget"]
+        # A Budget is on record as a list, with its reserve second.
+        if budget is not None and isinstance(recorded, list):
+            return Budget(budget, recorded[1])
+        return budget
 
     async def doubt(self, again: Prompt | None) -> str | None:
-        """A record has only its policy's name. If that gives another prompt here, a comparison would blame the budget.
+        """Returns a warning if the recorded policy and budget give another prompt here than the one that was sent.
 
+        A record has only its policy's name, and a comparison would then blame the budget for the difference.
         `again` is the prompt under the recorded policy and budget, if the caller has it already.
         """
         sent = self.call.snapshot
+        if self.call.record["redacted"]:
+            return None
         with suppress(BudgetTooSmall):
-            if self.call.record["redacted"] or (again or await self.prompt(sent.policy)).hash == sent.hash:
+            again = again or await self.prompt(sent.policy)
+            if again.hash == sent.hash:
                 return None
         return (
             f"Even with the same budget, {sent.policy} gives another prompt here than the one that was sent. "
@@ -94,14 +118,20 @@ class Replayer:
 
 
 async def differences(snapshots: Sequence[Snapshot], rows: Rows) -> list[Difference]:
-    """The messages that some of these prompts have and others lack, oldest first."""
-    kept = [
-        {version for one in snapshot.decisions if one.kept for version in range(one.first, one.last + 1)}
-        for snapshot in snapshots
-    ]
+    """Returns the messages that some of these prompts have and others lack, oldest first."""
+    kept = [_kept_versions(snapshot) for snapshot in snapshots]
+    disputed = await rows.at(set.union(*kept) - set.intersection(*kept))
     found = []
-    for row in (await rows.at(set.union(*kept) - set.intersection(*kept))).values():
-        fates = [fate for snapshot in snapshots if (fate := fate_of(row, snapshot, rows))]
+    for row in disputed.values():
+        fates = list(filter(None, (fate_of(row, snapshot, rows) for snapshot in snapshots)))
         if len(set(fates)) > 1:
             found.append(Difference(row, fates))
     return found
+
+
+def _kept_versions(snapshot: Snapshot) -> set[int]:
+    versions: set[int] = set()
+    for decision in snapshot.decisions:
+        if decision.kept:
+            versions.update(range(decision.first, decision.last + 1))
+    return versions

@@ -32,21 +32,26 @@ def address_of(overview: Overview) -> Address:
 
 
 def log_of(store: Store, address: Address) -> Log:
-    """Its reads neither keep the conversation alive nor bring it back into Redis."""
+    """Returns a log whose reads neither keep the conversation alive nor bring it back into Redis."""
     return tenants_of(store).log_to_look_at(checked_address(*address))
 
 
 async def newest(store: Store, wanted: Filter, limit: int, cursor: str | None = None) -> Listing:
-    """A page of those that match, the last changed first."""
-    before, scope = check_cursor(cursor), Scope(wanted.tenant_id, wanted.user_id)
-    if wanted == Filter(*scope) and (scope.tenant_id or not scope.user_id):
-        tenants = tenants_of(store).within(scope)
-        found = [one for tenant in tenants for one in await tenant.logs.backend.newest(scope, 0, before, limit + 1)]
+    """Returns a page of the conversations that match, the last changed first."""
+    before = check_cursor(cursor)
+    scope = Scope(wanted.tenant_id, wanted.user_id)
+    names_only_a_scope = wanted == Filter(*scope)
+    is_user_of_any_tenant = scope.user_id and not scope.tenant_id
+    found: list[Found] = []
+    if names_only_a_scope and not is_user_of_any_tenant:
+        for tenant in tenants_of(store).within(scope):
+            found += await tenant.logs.backend.newest(scope, 0, before, limit + 1)
     else:
         # No index has these, so all of the scope is read.
         found = [one async for one in matching(store, wanted) if before is None or one.place < before]
     # Routed tenants can share a server, which then answers for each of them.
-    found = heapq.nlargest(limit + 1, {one.name: one for one in found}.values(), key=lambda one: one.place)
+    distinct = {one.name: one for one in found}
+    found = heapq.nlargest(limit + 1, distinct.values(), key=lambda one: one.place)
     now = tenants_of(store).now()
     return Listing([to_overview(one, now) for one in found[:limit]], cursor_after(found, limit))
 

@@ -1,6 +1,6 @@
 """What each page reads. None of them writes to a conversation."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,14 +13,23 @@ from ctxwire.conversation.store import tenants_of
 from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector import charts, comparisons, lookup
 from ctxwire.inspector.arms import arms_of
-from ctxwire.inspector.calls import Call, calls_on_record, fate_of, runs_of, with_calls
+from ctxwire.inspector.calls import Call, Run, calls_on_record, fate_of, runs_of, with_calls
 from ctxwire.inspector.comparisons import NotOnRecord, Replayer
 from ctxwire.inspector.markup import ADDRESS_PARAMETERS, link, render
 from ctxwire.inspector.rows import Row, Rows
 from ctxwire.model.identity import DEFAULT_TENANT, Address
 from ctxwire.model.messages import text_of
 
-_CONVERSATIONS_A_PAGE, _ENTRIES_A_PAGE, _CONVERSATIONS_SAMPLED, _POLICIES_COMPARED = 50, 100, 200, 5
+_CONVERSATIONS_A_PAGE = 50
+_ENTRIES_A_PAGE = 100
+# The policies page reads the recorded prompts of each, so it takes only the newest.
+_CONVERSATIONS_SAMPLED = 200
+# Each costs an assembly, and a column of the table.
+_POLICIES_COMPARED = 5
+# A call's answer is looked for in so many entries after it, since tool results and fields may come between.
+_ENTRIES_UNTIL_ANSWER = 20
+# Such a number is exact also as a double, which is how Redis's scripts read it.
+_MOST_DIGITS = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,21 +62,26 @@ class Opened:
 
 
 async def conversations(request: Request) -> Response:
-    wanted, cursor = _filter(request), request.query_params.get("cursor")
+    wanted = _filter(request)
+    cursor = request.query_params.get("cursor")
     listing = await lookup.newest(request.app.state.store, wanted, _CONVERSATIONS_A_PAGE, cursor)
     items = [(lookup.address_of(one), one) for one in listing.items]
     return render("conversations.html", {"wanted": wanted, "items": items, "cursor": listing.cursor})
 
 
 async def timeline(request: Request) -> Response:
-    opened, search = await Opened.of(request), request.query_params.get("q", "")
-    before = min(_number(request, "before") or opened.rows.latest + 1, opened.rows.latest + 1)
+    opened = await Opened.of(request)
+    search = request.query_params.get("q", "")
+    end = opened.rows.latest + 1
+    before = min(_number(request, "before") or end, end)
     rows = await opened.rows.last(_ENTRIES_A_PAGE, before, search)
     chosen = opened.call() if request.query_params.get("call") else None
     snapshots = [one.snapshot for one in opened.calls]
 
     def is_shown(one: Call) -> bool:
-        return one.snapshot.request_id == search if search else 0 < before - one.snapshot.version <= len(rows)
+        if search:
+            return one.snapshot.request_id == search
+        return before - len(rows) <= one.snapshot.version < before
 
     values = {
         "rows": rows,
@@ -85,14 +99,13 @@ async def timeline(request: Request) -> Response:
 
 async def call(request: Request) -> Response:
     opened = await Opened.of(request)
-    chosen, rows = opened.call(), opened.rows
-    runs, replayer = await runs_of(chosen.snapshot, rows), await Replayer.of(request.app.state.store, rows.log, chosen)
+    chosen = opened.call()
+    runs = await runs_of(chosen.snapshot, opened.rows)
+    replayer = await Replayer.of(request.app.state.store, opened.rows.log, chosen)
     values = {
         "call": chosen,
         "runs": runs,
-        "question": next(
-            (row for run in runs if run.fate.reason == "turn" for row in run.head if row.label == "user"), None
-        ),
+        "question": _question_in(runs),
         "prompt": await replayer.prompt(),
         "query": replayer.query,
         "answer": await _answer_to(chosen, opened),
@@ -101,16 +114,17 @@ async def call(request: Request) -> Response:
 
 
 async def compare(request: Request) -> Response:
-    opened, budget = await Opened.of(request), _number(request, "budget")
-    chosen, log = opened.call(), opened.rows.log
-    rivals = [
-        name
-        for name in tenants_of(request.app.state.store).prompts.plans
-        if name not in (chosen.snapshot.policy, "default")
-    ]
-    usual = rivals or ["Recall" if chosen.snapshot.policy == "Window" else "Window"]
-    names = list(dict.fromkeys(request.query_params.getlist("policy") or usual))[:_POLICIES_COMPARED]
-    replayer, prompts, refusals = await Replayer.of(request.app.state.store, log, chosen), {}, {}
+    store = request.app.state.store
+    settings = tenants_of(store).prompts
+    opened = await Opened.of(request)
+    budget = _number(request, "budget")
+    chosen = opened.call()
+    asked = request.query_params.getlist("policy") or _rivals_of(chosen.snapshot.policy, settings.plans)
+    names = list(dict.fromkeys(asked))[:_POLICIES_COMPARED]
+
+    replayer = await Replayer.of(store, opened.rows.log, chosen)
+    prompts = {}
+    refusals = {}
     for name in names:
         try:
             prompts[name] = await replayer.prompt(name, budget)
@@ -120,7 +134,7 @@ async def compare(request: Request) -> Response:
     again = prompts.get(chosen.snapshot.policy) if budget is None else None
     values = {
         "call": chosen,
-        "choices": comparisons.policy_names(tenants_of(request.app.state.store).prompts),
+        "choices": comparisons.policy_names(settings),
         "names": names,
         "budget": budget,
         "sides": sides,
@@ -132,8 +146,10 @@ async def compare(request: Request) -> Response:
 
 
 async def entry(request: Request) -> Response:
-    opened, version = await Opened.of(request), _number(request, "version") or 0
-    if not (found := await opened.rows.between(version, version, whole=True)):
+    opened = await Opened.of(request)
+    version = _number(request, "version") or 0
+    found = await opened.rows.between(version, version, whole=True)
+    if not found:
         raise NotOnRecord(f"There is no version {version}: the conversation is at version {opened.rows.latest}.")
     fates = [(one, fate_of(found[0], one.snapshot, opened.rows)) for one in opened.calls]
     shortening = [one for one in opened.calls if version in one.snapshot.compressed]
@@ -149,15 +165,27 @@ async def entry(request: Request) -> Response:
 
 
 async def policies(request: Request) -> Response:
-    store, wanted = request.app.state.store, _filter(request)
+    store = request.app.state.store
+    wanted = _filter(request)
     sample = (await lookup.newest(store, wanted, _CONVERSATIONS_SAMPLED)).items
     recorded = [await snapshots.snapshots(lookup.log_of(store, lookup.address_of(one))) for one in sample]
     return render("policies.html", {"wanted": wanted, "sampled": len(sample), "arms": arms_of(recorded)})
 
 
+def _rivals_of(policy: str, configured: Iterable[str]) -> list[str]:
+    """Returns the policies to compare with by default: the store's others, or else a built-in one."""
+    others = [name for name in configured if name not in (policy, "default")]
+    return others or ["Recall" if policy == "Window" else "Window"]
+
+
+def _question_in(runs: list[Run]) -> Row | None:
+    newest_turn = [row for run in runs if run.fate.reason == "turn" for row in run.head]
+    return next((row for row in newest_turn if row.label == "user"), None)
+
+
 async def _answer_to(chosen: Call, opened: Opened) -> Row | None:
-    """The next assistant message, unless the user spoke first, or it answers another request's call."""
-    later = await opened.rows.between(chosen.snapshot.version + 1, chosen.snapshot.version + 20)
+    """Returns the next assistant message, unless the user spoke first, or it answers another request's call."""
+    later = await opened.rows.between(chosen.snapshot.version + 1, chosen.snapshot.version + _ENTRIES_UNTIL_ANSWER)
     spoken = next((row for row in later if row.is_message and row.label in ("user", "assistant")), None)
     if spoken is None or spoken.label != "assistant":
         return None
@@ -166,8 +194,12 @@ async def _answer_to(chosen: Call, opened: Opened) -> Row | None:
 
 
 def _beside_text(row: Row) -> dict[str, object]:
+    """Returns the entry without its content, if the page's text shows all of that already."""
     described = row.to_dict()
-    if row.is_message and text_of(body := described["message"]) == body.get("content"):
+    if not row.is_message:
+        return described
+    body = described["message"]
+    if text_of(body) == body.get("content"):
         described["message"] = {name: value for name, value in body.items() if name != "content"}
     return described
 
@@ -177,8 +209,9 @@ def _filter(request: Request) -> lookup.Filter:
 
 
 def _number(request: Request, name: str) -> int | None:
-    if not (text := request.query_params.get(name)):
+    text = request.query_params.get(name)
+    if not text:
         return None
-    if not (text.isascii() and text.isdecimal() and len(text) < 16):
+    if not (text.isascii() and text.isdecimal() and len(text) <= _MOST_DIGITS):
         raise InvalidInput(f"{name} must be a whole number, not {text!r:.40}.")
     return int(text)

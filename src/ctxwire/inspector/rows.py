@@ -25,6 +25,8 @@ _PREVIEWED_TOKENS = 1000
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One entry of the log, with the words in which it is shown."""
+
     version: int
     id: str
     at: datetime
@@ -53,7 +55,8 @@ class Row:
     @property
     def writer(self) -> str:
         """The service, and whoever acted for the owner."""
-        service, actor = self.entry.get("service") or "unnamed", self.entry.get("actor")
+        service = self.entry.get("service") or "unnamed"
+        actor = self.entry.get("actor")
         return f"{service} for {actor}" if actor else service
 
     @property
@@ -100,7 +103,8 @@ class Rows:
     """Reads the history that `page` is of, and raises HistoryChanged if that is gone."""
 
     def __init__(self, log: Log, page: Page) -> None:
-        self.log, self.page = log, page
+        self.log = log
+        self.page = page
         self.latest = page.head["version"]
         self._hidden = hidden_edges(page.head["rewinds"])
         self._rewind_targets = rewind_targets(page.head["rewinds"])
@@ -109,7 +113,7 @@ class Rows:
         return is_hidden(version, hidden_edges(rewinds_until(self.page.head["rewinds"], as_of)))
 
     async def between(self, first: int, last: int, *, whole: bool = False) -> list[Row]:
-        """Both included. Without `whole`, a long result has no text."""
+        """Returns the rows from `first` to `last`, both included. Without `whole`, a long result has no text."""
         return [row async for batch in self.batches(first, last, whole=whole) for row in batch]
 
     async def batches(self, first: int, last: int, *, whole: bool = False) -> AsyncIterator[list[Row]]:
@@ -117,31 +121,34 @@ class Rows:
         for start in range(max(first, 1), last + 1, ENTRIES_PER_READ):
             page = await self.log.read_more(self.page, Read(start - 1, last + 1, ENTRIES_PER_READ))
             rows = list(map(self._row, page.entries))
-            apart = [row for row in rows if "artifact" in row.entry and (whole or row.tokens <= _PREVIEWED_TOKENS)]
-            contents = await self.log.artifacts(self.page, (row.entry["artifact"] for row in apart))
-            for row in apart:
+            results = [row for row in rows if "artifact" in row.entry]
+            to_fetch = [row for row in results if whole or row.tokens <= _PREVIEWED_TOKENS]
+            contents = await self.log.artifacts(self.page, (row.entry["artifact"] for row in to_fetch))
+            for row in to_fetch:
                 row.entry["message"]["content"] = contents[row.entry["artifact"]]
             yield rows
 
     async def at(self, versions: Iterable[int]) -> dict[int, Row]:
+        """Returns the rows of these versions, by version."""
         wanted = set(versions)
         rows = [row for span in spans_over(wanted) for row in await self.between(span[0], span[-1])]
         return {row.version: row for row in rows if row.version in wanted}
 
     async def last(self, count: int, before: int, containing: str = "") -> list[Row]:
-        """The newest before a version, oldest first."""
+        """Returns the newest `count` rows before a version that match `containing`, oldest first."""
         if not containing:
             return await self.between(before - count, before - 1)
         found: list[Row] = []
         for end in range(before - 1, 0, -ENTRIES_PER_READ):
             rows = await self.between(end - ENTRIES_PER_READ + 1, end, whole=True)
-            found[:0] = [row for row in rows if row.matches(containing)]
+            found = [row for row in rows if row.matches(containing)] + found
             if len(found) >= count:
                 break
         return found[-count:]
 
     def _row(self, record: Record) -> Row:
-        entry, effects = unpack(record.body), from_json(record.effects or b"{}")
+        entry = unpack(record.body)
+        effects = from_json(record.effects or b"{}")
         at = datetime.fromisoformat(entry["at"]) if "at" in entry else to_datetime(record.stored_at)
         # A placeholder such as 0001-01-01T00:00+01:00 has no form in UTC.
         with suppress(OverflowError):
@@ -155,12 +162,11 @@ class Rows:
 
 
 def message_text(body: ChatMessage) -> str:
-    """With its calls, and a mark for each part that is no text."""
+    """Returns a message's text, with its calls and a mark for each part that is no text."""
     parts = body["content"] if isinstance(body.get("content"), list) else []
     lines = [text_of(body), *(f"[{part['type']}]" for part in parts if part["type"] != "text")]
-    lines += [
-        f"calls {call.name or 'a tool with no name'}({as_text(call.arguments or '')})" for call in calls_in(body, 0, "")
-    ]
+    for call in calls_in(body, 0, ""):
+        lines.append(f"calls {call.name or 'a tool with no name'}({as_text(call.arguments or '')})")
     lines += [f"{name}: {as_text(body[name])}" for name in ("function_call", "refusal") if body.get(name)]
     return "\n".join(filter(None, lines))
 

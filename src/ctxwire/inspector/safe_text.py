@@ -7,10 +7,12 @@ _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def visible(text: str) -> str:
-    """With such characters spelled out. The spelling is JSON's, so JSON keeps its value."""
+    """Returns the text with such characters spelled out. The spelling is JSON's, so JSON keeps its value."""
     return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, longest: int | None = None) -> str:
-    cut = text if longest is None or len(text) <= longest else f"{text[: longest - 1]}…"
-    return re.sub(r"[\t\n]+", " ", visible(cut))
+    """Returns the text as one visible line, cut to `longest` characters."""
+    if longest is not None and len(text) > longest:
+        text = f"{text[: longest - 1]}…"
+    return re.sub(r"[\t\n]+", " ", visible(text))

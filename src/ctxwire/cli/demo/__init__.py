@@ -14,7 +14,7 @@ from ctxwire.cli.demo.story import Story
 
 
 def run_demo(*, replay: Path | None, store_url: str | None, model_url: str | None, model: str, chat: bool) -> bool:
-    """Returns whether every check passed."""
+    """Plays the story or the recordings, and returns whether every check passed."""
     if os.name != "posix":
         raise DemoFailed("The demo needs Linux or macOS. On Windows, run it in WSL.")
     recordings = read_recordings(replay) if replay else None

@@ -65,7 +65,8 @@ def run_app(module: str, socket_fd: str, hop_file: str) -> None:
 
     when_orphaned(stop)
     # Whatever name the demo itself was given, each process is a service of its own.
-    name = os.environ["OTEL_SERVICE_NAME"] = module.removeprefix("services.").partition(".")[0]
+    name = module.removeprefix("services.").partition(".")[0]
+    os.environ["OTEL_SERVICE_NAME"] = name
     start_exporting(name)
     app = recording_hops(import_module(module).app, name, Path(hop_file))
     # Idle connections outlast httpx's five seconds, so that no client picks one up as it closes.
@@ -80,4 +81,7 @@ def run_command(*command: str) -> None:
 
 
 if __name__ == "__main__":
-    (run_app if sys.argv[1] == "app" else run_command)(*sys.argv[2:])
+    if sys.argv[1] == "app":
+        run_app(*sys.argv[2:])
+    else:
+        run_command(*sys.argv[2:])

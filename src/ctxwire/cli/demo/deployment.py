@@ -33,6 +33,9 @@ APPS = {
     "inference": "services.inference.app",
 }
 _LOOPBACK = "127.0.0.1"
+_OLDEST_REDIS = 7
+# In seconds. A real model on a laptop can take minutes to answer.
+_REQUEST_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Deployment:
         raise DemoFailed(f"{what} got {response.status_code}: {detail}{logged}")
 
     def stored_messages(self, user_id: str, conversation_id: str) -> list[Message]:
-        """Straight from the store, as a job would read them."""
+        """Returns the messages straight from the store, as a job would read them."""
         return asyncio.run(self.store.conversation(conversation_id, user_id=user_id, tenant_id="acme").messages())
 
     def search_artifact(self, user_id: str, conversation_id: str, artifact_id: str, query: str) -> str | None:
@@ -87,11 +90,12 @@ def deploy(store_url: str | None, model_url: str | None = None, model: str | Non
         settings = {f"{user_id.upper()}_KEY": key for user_id, key in api_keys.items()}
         # An archive in the caller's shell belongs to another Redis.
         settings |= {"CTXWIRE_STORE": store_url, "CTXWIRE_ARCHIVE": "", "MODEL_URL": model_url or ""}
-        settings |= {"MODEL_NAME": model} if model_url and model else {}
+        if model_url and model:
+            settings["MODEL_NAME"] = model
         hop_file = folder / "hops.jsonl"
         urls = _start_apps(processes, settings, hop_file)
 
-        client = stack.enter_context(httpx.Client(base_url=urls["gateway"], timeout=300, trust_env=False))
+        client = stack.enter_context(httpx.Client(base_url=urls["gateway"], timeout=_REQUEST_TIMEOUT, trust_env=False))
         for name, url in urls.items():
             processes.wait_until(name, partial(_is_healthy, client, url))
         yield Deployment(urls, api_keys, store, description, client, processes, hop_file)
@@ -128,8 +132,9 @@ def _given_store(url: str) -> tuple[str, str]:
 
 def _private_store(processes: Processes, folder: Path) -> tuple[str, str]:
     program = shutil.which("redis-server")
-    if program is None or _major_version(program) < 7:
-        return f"sqlite:///{folder / 'demo.db'}", "SQLite, in a temporary file (no redis-server 7+ is installed)"
+    if program is None or _major_version(program) < _OLDEST_REDIS:
+        description = f"SQLite, in a temporary file (no redis-server {_OLDEST_REDIS}+ is installed)"
+        return f"sqlite:///{folder / 'demo.db'}", description
 
     with socket.create_server((_LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
@@ -147,7 +152,8 @@ def _private_store(processes: Processes, folder: Path) -> tuple[str, str]:
 
 def _major_version(program: str) -> int:
     printed = subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
-    return int(match[1]) if (match := re.search(r"v=(\d+)", printed)) else 0
+    match = re.search(r"v=(\d+)", printed)
+    return int(match[1]) if match else 0
 
 
 def _accepts_connections(port: int) -> bool:

@@ -18,7 +18,7 @@ from ctxwire.model.identity import Address
 
 @contextmanager
 def inspecting(store: Store, address: Address) -> Iterator[str]:
-    """Yields the link to that conversation."""
+    """Serves the inspector during a block, and yields the link to the conversation at `address`."""
     key = secrets.token_urlsafe(24)
     ready = threading.Event()
     server = ReportingServer(uvicorn.Config(create_inspector(store, key), log_level="warning"), ready.set)

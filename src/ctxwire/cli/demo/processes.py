@@ -10,6 +10,7 @@ from typing import Self
 
 from ctxwire.errors import CtxwireError
 
+# In seconds. Six interpreters import at once, perhaps on a busy machine.
 _START_WITHIN = 60.0
 
 

@@ -18,7 +18,7 @@ _FORM = 'Each line must be one conversation: a list of OpenAI chat messages, or 
 
 
 def read_recordings(path: Path) -> dict[int, list[ChatMessage]]:
-    """The conversations by line number."""
+    """Returns the file's conversations by line number."""
     try:
         text = path.read_text("utf-8-sig")
     except OSError as error:
@@ -46,7 +46,9 @@ def _parse(line: str) -> list[ChatMessage]:
     messages = recorded.get("messages") if isinstance(recorded, dict) else recorded
     if not isinstance(messages, list) or not messages:
         raise InvalidInput(_FORM)
-    checked, trial = list(map(check_message, messages)), Change(Author())
+    checked = list(map(check_message, messages))
+    # A trial write, so that what the store would refuse is reported with its line.
+    trial = Change(Author())
     for message in checked:
         trial.add_message(message)
     return checked
@@ -54,8 +56,11 @@ def _parse(line: str) -> list[ChatMessage]:
 
 def play_recordings(deployment: Deployment, report: Report, recordings: dict[int, list[ChatMessage]]) -> None:
     report.heading(f"Replaying {len(recordings)} recorded conversations")
-    run, started = secrets.token_hex(4), time.monotonic()
-    changed, prompts, writers = [], [], Counter[str | None]()
+    run = secrets.token_hex(4)
+    started = time.monotonic()
+    changed = []
+    prompts = []
+    writers: Counter[str | None] = Counter()
     quiet = not report.console.is_terminal
     for number, recorded in track(recordings.items(), "", console=report.console, transient=True, disable=quiet):
         conversation_id = f"replay-{run}-{number}"

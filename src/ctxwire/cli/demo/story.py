@@ -57,7 +57,8 @@ class Story:
         self._report.print(f"  {shlex.join(curl)}", "dim")
         while True:
             try:
-                if message := input("\n  alice: ").strip():
+                message = input("\n  alice: ").strip()
+                if message:
                     self._say("alice", message, echo=False)
             except DemoFailed as error:
                 self._report.print(f"  {error}", "red")
@@ -105,7 +106,8 @@ class Story:
         self._check_quoted(answer, self._door_code, "the door code")
 
     def _retry(self) -> None:
-        question, key = "Is there a warranty on a kettle?", secrets.token_hex(8)
+        question = "Is there a warranty on a kettle?"
+        key = secrets.token_hex(8)
         first = self._say("alice", question, key=key)
         before = self._get("alice", "/chat/messages")
         second = self._say("alice", question, key=key)
@@ -134,10 +136,13 @@ class Story:
     def _say(self, user_id: str, message: str, *, key: str | None = None, echo: bool = True) -> Answer:
         if echo:
             self._report.print(f"  {user_id}: {message}", "cyan")
-        headers = self._deployment.headers(user_id, self._conversation_id) | ({"idempotency-key": key} if key else {})
+        headers = self._deployment.headers(user_id, self._conversation_id)
+        if key:
+            headers["idempotency-key"] = key
         with self._deployment.client.stream("POST", "/chat", json={"message": message}, headers=headers) as response:
             self._deployment.require_success(response, "The message")
-            self._report.hops(hops := self._deployment.hops(response.headers["x-request-id"]))
+            hops = self._deployment.hops(response.headers["x-request-id"])
+            self._report.hops(hops)
             self._report.print("  answer: ", end="")
             text = ""
             for chunk in response.iter_text():
