@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ctxwire.assembly.budget.fitter import Fitter
+from ctxwire.assembly.fitting.fitter import Fitter
 from ctxwire.assembly.layout.frames import document_block
 from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.timeline.state import Moment
@@ -16,23 +16,28 @@ from ctxwire.model.entities import Extractor
 from ctxwire.model.header import Document
 from ctxwire.model.messages import text_of
 
+# Every prompt keeps the opening system messages, so an endless run of them would leave no prompt possible.
+_MOST_OPENING_SYSTEMS = 50
+
 
 class Loaded(NamedTuple):
+    """A document, and the place of the unit before which it was loaded."""
+
     document: Document
-    # The unit before which it was loaded.
     before: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """`overhead` is the part of the budget that the messages cannot use."""
+    """The inputs of one prompt, and what follows from them directly."""
 
     history: History
     plan: Plan
     budget: int
+    # The part of the budget that the messages cannot use: the tools, and the reserve for the reply.
     overhead: int
     system: str | None
-    # Those of this call, and those that the conversation has loaded.
+    # The documents of this call, and those that the conversation has loaded.
     given: Sequence[Document]
     loaded: Sequence[Loaded]
     query: str
@@ -45,11 +50,12 @@ class Job:
 
     @property
     def limit(self) -> int:
+        """The most that the messages may cost."""
         return self.budget - self.overhead
 
     @property
     def trim_line(self) -> int:
-        """For the messages."""
+        """The cost of the messages above which a conversation is trimmed."""
         return int(self.plan.trim_at * self.budget) - self.overhead
 
     @property
@@ -58,19 +64,35 @@ class Job:
 
     @cached_property
     def documents(self) -> list[Document]:
-        """No id twice and no text twice."""
-        return _distinct([*self.given, *(document for document, _ in self.loaded)])
+        """The given documents and then the loaded ones, with no id twice and no text twice."""
+        return _distinct([*self.given, *(loaded.document for loaded in self.loaded)])
 
     @cached_property
     def document_tokens(self) -> dict[str, int]:
-        """In their frames."""
+        """What each document costs in its frame, by its id."""
         return {document.id: self.counter.text(document_block(document).text) for document in self.documents}
+
+    def placed_documents(self) -> list[Loaded]:
+        """Returns the documents with their places in a whole prompt. The given ones go before the newest turn."""
+        given_ids = {document.id for document in self.given}
+        sent = {document.id: document for document in self.documents}
+        placed = [
+            Loaded(document, before)
+            for document, before in self.loaded
+            if document.id not in given_ids and sent.get(document.id) is document
+        ]
+        return placed + [Loaded(document, self.turn_start) for document in self.given if document.id in sent]
 
     @cached_property
     def opening_systems(self) -> list[int]:
-        """The first run of stored system messages."""
-        systems = self.history.systems
-        return [place for position, place in enumerate(systems[:50]) if place == systems[0] + position]
+        """The places of the first unbroken run of stored system messages."""
+        systems = self.history.systems[:_MOST_OPENING_SYSTEMS]
+        return [place for position, place in enumerate(systems) if place == systems[0] + position]
+
+    @cached_property
+    def kept_systems(self) -> list[int]:
+        """The places of the stored system messages that every prompt keeps: the first run, and the last one."""
+        return sorted({*self.opening_systems, *self.history.systems[-1:]})
 
     @cached_property
     def system_items(self) -> list[Item]:
@@ -78,27 +100,36 @@ class Job:
         stored = (text_of(self.history.units[place].items[0].body).strip() for place in self.opening_systems)
         if not self.system or self.system.strip() in stored:
             return []
-        return [Item(body := {"role": "system", "content": self.system}, None, self.counter.message(body))]
+        body = {"role": "system", "content": self.system}
+        return [Item(body, None, self.counter.message(body))]
 
     @cached_property
     def fixed_tokens(self) -> int:
+        """What the prompt costs with no stored message in it."""
         return REPLY_PRIMING + sum(item.tokens for item in self.system_items)
 
     @cached_property
     def turn_start(self) -> int:
+        """The place where the newest turn starts."""
         return turn_start(self.history)
 
 
 def turn_start(history: History, before: int | None = None) -> int:
-    """The place of the newest user message, or of the one before that place. With none, of the newest message."""
-    units = history.units
-    asked = (
-        place for place in reversed(range(len(units) if before is None else before)) if units[place].role == "user"
-    )
-    return next(asked, 0 if before is not None else len(units) if history.newest is None else history.newest)
+    """Returns the place of the newest user message, or of the last one before the place `before`.
+
+    With no such message, an earlier turn starts at 0 and the newest turn at the newest message.
+    """
+    end = len(history.units) if before is None else before
+    for place in reversed(range(end)):
+        if history.units[place].role == "user":
+            return place
+    if before is not None:
+        return 0
+    return end if history.newest is None else history.newest
 
 
 def question_at(history: History, place: int) -> str:
+    """Returns the text of the unit's first message, or "" for a place past the end."""
     return text_of(history.units[place].items[0].body) if place < len(history.units) else ""
 
 

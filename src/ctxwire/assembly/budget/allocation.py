@@ -1,185 +1,197 @@
-"""The prompt of a conversation that is past the red line: a summary, a window, what is recalled, the newest turn."""
+"""How the budget of a trimmed prompt is divided. This file has the amounts, and `selection.py` fills them.
 
-from ctxwire.assembly.budget.newest_turn import fit_turn, least_of
-from ctxwire.assembly.budget.result_shares import floor_of, share
-from ctxwire.assembly.budget.result_weights import Importance
-from ctxwire.assembly.budget.retrieval import Retrieval, set_aside
-from ctxwire.assembly.budget.summary import extract
-from ctxwire.assembly.budget.window import Earlier
-from ctxwire.assembly.job import Job, turn_start
-from ctxwire.assembly.layout import frames
-from ctxwire.assembly.layout.frames import Written
-from ctxwire.assembly.layout.layout import Layout
+The tools, the reserve for the reply, the system messages and the note on what was left out come off the top. What
+remains is the room. The parts in the table below take from it in the order of their priority, and what one does not
+use stays free for the next.
+
+Two parts only reserve their tokens at first, since they are filled late: the essentials and the tool results. No part
+of a lower priority can take what is reserved.
+
+What is still free after the last part goes to whatever had to be cut: first to tool results, then to the messages of
+the turn before the newest, and then to documents.
+
+For example, take a room of 8,000 tokens, a short question and a long history, with no state, documents or tools.
+Recall wants 3,800, the summary 400 and the window's step 640. So the window gets 3,160, and at most a step more.
+"""
+
+from typing import NamedTuple
+
+from ctxwire.assembly.job import Job
+from ctxwire.assembly.layout.frames import Written, omission_block
 from ctxwire.assembly.policies.recall import Recall
 from ctxwire.assembly.policies.simple import KeepRatio, Window
-from ctxwire.assembly.prompt import Reason
-from ctxwire.assembly.timeline.units import Unit
-from ctxwire.counting import MESSAGE_OVERHEAD
-from ctxwire.model.summary import Summary
-
-# Shares of the room. A window moves in steps, and the more room there is, the less of it recall needs.
-_RESULTS, _DOCUMENTS, _RECENT, _SUMMARY, _STEP = 0.6, 0.3, 0.45, 0.05, 0.08
-_RECALL_MOST, _RECALL_BASE, _RECALL_GROWTH, _RECALL_OF_HISTORY = 0.85, 3000, 0.1, 0.15
-_LEAST_SUMMARY, _WORTH_GROWING, _MARGIN = 40, 80, 20
 
 
-class Trimming:
+class Part(NamedTuple):
+    """One row of the table."""
+
+    # The part with the lowest number is served first.
+    priority: int
+    # Fewer tokens are of no use to it. Its row says whether it is then raised to this number or left out.
+    minimum: int
+    # Its row says what this is a share of.
+    share: float
+
+    def share_of(self, tokens: int) -> int:
+        return int(max(tokens, 0) * self.share)
+
+
+# The newest message and the question that led to it take what they need of the room, compressed if they must be.
+# The turn's earlier calls follow while the minimum is free, but they leave the essentials their share.
+NEWEST_TURN = Part(priority=1, minimum=5, share=1.0)
+
+# The state, pinned messages and documents reserve what they need, up to this share of the room, so that a long turn
+# or window cannot crowd them out. They spend it under the last three rows.
+ESSENTIALS = Part(priority=2, minimum=0, share=0.25)
+
+# Each tool result of the newest turn is raised to the minimum, which is paid for with the turn. Together they reserve
+# what more they need, up to this share of what is free. If it has none, the cut results of the turn before do so.
+RESULTS = Part(priority=3, minimum=64, share=0.6)
+
+# The messages just before the newest turn, in their order. It gets the last RECENT_UNITS, up to this share of the
+# room. It goes further back with whatever the rows below are not expected to want: see `Allocation.for_window`.
+WINDOW = Part(priority=4, minimum=0, share=0.45)
+
+# The summary of what is before the window takes up to this share of the room. Below the minimum it is left out.
+SUMMARY = Part(priority=5, minimum=40, share=0.05)
+
+# The last three rows vary with the query. They divide the rest, which is all that the rows above have left.
+
+# The goal, open points and entities take up to this share of the rest, raised to the minimum.
+STATE = Part(priority=6, minimum=60, share=0.25)
+
+# The window leaves documents what they need, up to this share of the room. They may then take all of the rest, but
+# for STRONG_MATCHES_SHARE. One that does not fit is cut, or left out if not even the minimum is free.
+DOCUMENTS = Part(priority=7, minimum=80, share=0.3)
+
+# The window leaves recall RECALL_BASE tokens and RECALL_GROWTH of the room, up to this share of the room. Earlier
+# messages then fill the rest until less than the minimum is free.
+RECALL = Part(priority=8, minimum=6, share=0.85)
+
+# A unit is a message, or a call with its results. Five, and the question before them, are the last three turns.
+RECENT_UNITS = 5
+# The window's start moves in steps of this share of the room. Between steps, the provider's cache keeps hitting.
+STEP_SHARE = 0.08
+# A question needs a few passages however large the room is, so recall grows much more slowly than the room.
+RECALL_BASE = 3000
+RECALL_GROWTH = 0.1
+# A history that nearly fits is better sent in its order, so the default policy wants at most this share of it.
+RECALL_SHARE_OF_HISTORY = 0.15
+# Messages that are pinned or match the query well go before the documents, until they have this share of the rest.
+STRONG_MATCHES_SHARE = 0.6
+# Recall counts roughly, so this many tokens of what is left over stay unused.
+MARGIN = 20
+
+
+class WindowGrant(NamedTuple):
+    """The tokens that decide where the window starts."""
+
+    # It never costs more than this.
+    most: int
+    # If all of the history costs no more than this, the window is all of it.
+    for_whole_history: int
+    # What the last RECENT_UNITS may cost.
+    for_recent: float
+    # What it should cost, where that goes further back than those. With None, it holds only those.
+    target: float | None
+
+
+class Allocation:
+    """The account of one prompt's room. Its steps are in the order in which they are taken."""
+
     def __init__(self, job: Job) -> None:
-        self._job, history = job, job.history
-        self._pinned = sorted({*job.opening_systems, *history.systems[-1:]})
-        self._start = job.turn_start
-        longest_note = Written(frames.omission_block(len(history.versions) or 1, len(job.documents)))
-        fixed = job.fixed_tokens + sum(history.units[place].tokens for place in self._pinned)
-        # The first is the same from one prompt to the next. The second is exact.
-        self._usual_room = job.limit - fixed
-        self._room = self._usual_room - job.counter.message(longest_note.body)
-        self.needed = job.budget - self._room + least_of(job)
+        self._job = job
+        stored_systems = sum(job.history.units[place].tokens for place in job.kept_systems)
+        longest_note = Written(omission_block(len(job.history.versions) or 1, len(job.documents)))
+        # The note grows with the history. What must be the same in the next prompt is a share of the room before it.
+        self._steady_room = job.limit - job.fixed_tokens - stored_systems
+        self.room = self._steady_room - job.counter.message(longest_note.body)
+        self.step = max(int(self._steady_room * STEP_SHARE), 1)
+        # What no part has spent, including what is reserved.
+        self.free = self.room
+        self._reserved = {ESSENTIALS: 0, RESULTS: 0}
+        self._kept_for_next_call = 0
 
-    def run(self) -> Layout:
-        job, history = self._job, self._job.history
-        importance = Importance(history, job.query, job.tool_weights)
-        aside = set_aside(job, self._room)
-        self._turn = fit_turn(job, self._room, self._pinned, aside)
-        left = self._room - sum(map(self._floor, self._turn.values()))
-        aside = min(aside, max(left, 0))
-        need = sum(unit.tokens - self._floor(unit) for unit in self._turn.values())
-        claim = min(need, int(max(left, 0) * _RESULTS), max(left - aside, 0))
+    def available_to(self, part: Part) -> int:
+        """Returns what is free, less what parts of a higher priority have reserved."""
+        return self.free - sum(tokens for other, tokens in self._reserved.items() if other.priority < part.priority)
 
-        earlier = Earlier(job, self._start, self._pinned)
-        first = self.window_start = self._choose_window(earlier, left - claim, aside, self._room - left + claim)
-        self._window = {
-            place: earlier.fitted(place) for place in range(first, self._start) if place not in self._pinned
-        }
-        left -= sum(unit.tokens for unit in self._window.values())
-        self._summary, self._summary_slots = self._fit_summary(first, left - claim - aside)
-        left -= sum(job.counter.message(slot.body) for slot in self._summary_slots)
+    def spend(self, tokens: int) -> None:
+        self.free -= tokens
 
-        # The last turn's results were in the last prompt at another size, so no cache is lost by refitting them.
-        growing = dict(self._turn)
-        if not any(unit.results for unit in growing.values()):
-            for place in range(max(turn_start(history, self._start), first), self._start):
-                if place in self._window and any(item.compressed for item in self._window[place].results):
-                    fitted = self._window[place]
-                    growing[place] = unit = Unit([fitted.items[0], *history.units[place].results])
-                    left += fitted.tokens - self._floor(unit)
-                    need += unit.tokens - self._floor(unit)
-            claim = min(need, int(max(left, 0) * _RESULTS), max(left - aside, 0))
+    def refund(self, tokens: int) -> None:
+        self.free += tokens
 
-        whole = {place: unit for place, unit in self._window.items() if not any(item.compressed for item in unit.items)}
-        # Rounded up, so that the steps of one turn recall the same while they can.
-        held = -(claim - left) % self._step() if len(self._turn) > 1 and left - claim - aside > 2 * self._step() else 0
-        self._retrieval = retrieval = Retrieval(job, importance, left - claim - held)
-        retrieval.fill(self._start, first, {**whole, **growing, **dict.fromkeys(self._pinned)})
-        spare = retrieval.left + claim + held
-        spare -= self._grow_results({**retrieval.units, **growing}, growing, spare, importance)
-        # Recall has counted roughly, and the held part is for the turn's next step.
-        spare -= held + _MARGIN
-        retrieval.grow_documents(spare - self._grow_last_turn(spare))
+    def for_newest_turn(self) -> int:
+        return NEWEST_TURN.share_of(self.room)
 
-        # Tokens can merge or split where texts meet, so only a count of the whole is proof.
-        while (excess := sum((layout := self._lay_out()).tokens(job.counter).values()) - job.limit) > 0:
-            if not sum(retrieval.give_up() for _ in range(1 + excess // 50)):
-                break
-        return layout
+    def essentials_share(self, need: int) -> int:
+        return min(need, ESSENTIALS.share_of(self.room))
 
-    def _step(self) -> int:
-        return max(int(self._usual_room * _STEP), 1)
+    def reserve_for_essentials(self, need: int) -> None:
+        self._reserve(ESSENTIALS, self.essentials_share(need))
 
-    def _choose_window(self, earlier: Earlier, available: int, aside: int, turn_tokens: int) -> int:
-        job, room, step = self._job, self._usual_room, self._step()
-        for_documents = min(sum(job.document_tokens.values()), int(room * _DOCUMENTS))
-        # Often it is only a large result or document that is past the line.
-        below_line = job.trim_line - (job.limit - room) - min(turn_tokens, room // 2) - for_documents
+    def reserve_for_results(self, need: int) -> None:
+        """`need` is what they lack at their minimum. It replaces what they have reserved before."""
+        self._reserve(RESULTS, min(need, RESULTS.share_of(self.free)))
+
+    def for_window(self) -> WindowGrant:
+        job = self._job
+        room = self._steady_room
+        for_turn = self.room - self.free + self._reserved[RESULTS]
+        for_documents = min(sum(job.document_tokens.values()), DOCUMENTS.share_of(room))
+
+        most = self.available_to(WINDOW)
         if isinstance(job.plan.policy, Window):
-            start = earlier.reach(available - max(for_documents, aside))
-            return start and earlier.step_forward(start, step)
-        available -= aside
-        if earlier.reach(min(below_line, available)) == 0:
+            # This policy has no summary and no recall, so its window takes all that the documents leave.
+            most -= max(for_documents - self._reserved[ESSENTIALS], 0)
+            return WindowGrant(most, for_whole_history=most, for_recent=most, target=most)
+
+        # Often it is only a large result or document that is past the red line, and cutting that is enough.
+        room_below_line = room - (job.limit - job.trim_line)
+        for_whole_history = room_below_line - min(for_turn, room // 2) - for_documents
+
+        if isinstance(job.plan.policy, KeepRatio):
+            # The window counts towards the ratio, and a long one would leave this policy nothing to choose.
+            target = None
+        else:
+            # Whole steps only, so that the window stays where it is while the turn grows a little.
+            for_others = (for_turn + for_documents) // self.step * self.step
+            # The window's start is moved back to a step, which may cost one step more.
+            target = room * (1 - SUMMARY.share) - self._wanted_by_recall() - self.step - for_others
+        return WindowGrant(most, min(for_whole_history, most), room * WINDOW.share, target)
+
+    def for_summary(self) -> int:
+        """Returns what a summary is cut to, or 0 for none. It is sent only if that much is available to it."""
+        tokens = SUMMARY.share_of(self._steady_room)
+        if tokens < SUMMARY.minimum or isinstance(self._job.plan.policy, Window):
             return 0
-        recall = min(_RECALL_MOST * room, _RECALL_BASE + _RECALL_GROWTH * room)
-        if isinstance(job.plan.policy, Recall):
-            # A history that nearly fits is better sent in its order, where the provider's cache has it.
-            recall = min(recall, (job.history.starts[self._start] * _RECALL_OF_HISTORY // step + 1) * step)
-        target = room * (1 - _SUMMARY) - recall - step - (turn_tokens + for_documents) // step * step
-        start = max(earlier.recent(), earlier.reach(room * _RECENT))
-        # The window counts towards a ratio, and a long one would leave that policy nothing to choose.
-        if not isinstance(job.plan.policy, KeepRatio):
-            start = min(start, earlier.reach(target))
-        start = earlier.step_back(start, step)
-        return start if earlier.cost(start) <= available else earlier.reach(available)
+        return tokens
 
-    def _fit_summary(self, first: int, available: int) -> tuple[Summary | None, list[Written]]:
-        """The latest that ends before the window, so it changes as the window steps. Failing that, the earliest."""
-        job, summaries = self._job, self._job.history.summaries
-        allowance = int(self._usual_room * _SUMMARY)
-        if not (first and summaries) or isinstance(job.plan.policy, Window) or not allowance >= _LEAST_SUMMARY:
-            return None, []
-        summary = next((one for one in reversed(summaries) if one.units <= first), summaries[0]).summary
-        text = job.fitter.remembered(
-            ("summary", summary.text, allowance), lambda: extract(summary.text.splitlines(), allowance, job.counter)
-        )
-        slot = Written([frames.summary_block(text)])
-        return (
-            (summary, [slot]) if text and MESSAGE_OVERHEAD + job.counter.message(slot.body) < available else (None, [])
-        )
+    def grant_rest(self, *, is_mid_turn: bool) -> int:
+        """Returns what the state, documents and recall divide. It includes what the essentials have reserved."""
+        rest = self.free - self._reserved[RESULTS]
+        if is_mid_turn and self.available_to(STATE) > 2 * self.step:
+            # Recall gets whole steps only, so that every model call of this turn recalls the same messages.
+            self._kept_for_next_call = rest % self.step
+        return rest - self._kept_for_next_call
 
-    def _grow_results(
-        self, units: dict[int, Unit], in_place: dict[int, Unit], spare: int, importance: Importance
-    ) -> int:
-        """Returns how much of `spare` they took."""
-        results = [item for unit in units.values() for item in unit.results]
-        weights = [weight for place, unit in units.items() if unit.results for weight in importance.weights(place)]
-        fitted = iter(shared := share(results, weights, spare, self._job.fitter))
-        for place, unit in units.items():
-            if unit.results:
-                home = (
-                    self._turn if place in self._turn else self._window if place in in_place else self._retrieval.units
-                )
-                home[place] = Unit([unit.items[0], *(next(fitted) for _ in unit.results)])
-        return sum(item.tokens for item in shared) - sum(floor_of(item, self._job.fitter) for item in results)
+    def left_for_results(self) -> int:
+        """Returns what tool results may add to their minimum: their reserve, and all that no other part has used."""
+        return self.free
 
-    def _grow_last_turn(self, spare: int) -> int:
-        """Its messages were in the last prompt at another size, or not at all. Returns how much they took."""
-        job, taken = self._job, 0
-        for place in range(turn_start(job.history, self._start), self._start):
-            unit = self._window.get(place)
-            is_cut = unit and unit.items[0].compressed and not unit.results and place not in self._retrieval.units
-            if unit and is_cut and spare - taken >= _WORTH_GROWING:
-                grown = job.fitter.fit(job.history.units[place].items[0], unit.tokens + spare - taken)
-                self._window[place] = Unit([grown])
-                taken += grown.tokens - unit.tokens
-        return taken
+    def left_for_other_cuts(self) -> int:
+        """Returns what the cut messages of the turn before, and then the cut documents, may add."""
+        return self.free - self._kept_for_next_call - MARGIN
 
-    def _floor(self, unit: Unit) -> int:
-        return unit.items[0].tokens + sum(floor_of(item, self._job.fitter) for item in unit.results)
+    def _reserve(self, part: Part, tokens: int) -> None:
+        self._reserved[part] = min(tokens, max(self.available_to(part), 0))
 
-    def _lay_out(self) -> Layout:
-        job, history, retrieval = self._job, self._job.history, self._retrieval
-        layout = Layout([*job.system_items], summary=self._summary, ended=retrieval.ended)
-        sent = {place: history.units[place] for place in self._pinned} | self._window | self._turn
-        reasons: dict[int, Reason] = dict.fromkeys(self._window, "window")
-        reasons |= {**dict.fromkeys(self._turn, "turn"), **dict.fromkeys(self._pinned, "system")}
-        for units, why in ((retrieval.units, retrieval.reasons), (sent, reasons)):
-            for place, unit in units.items():
-                layout.reasons |= dict.fromkeys(unit.versions, why[place])
-                layout.shortened |= {one.source.version: one for one in unit.items if one.compressed and one.source}
-        layout.documents = list(retrieval.documents)
-        layout.omitted_documents = [one.id for one in job.documents if one.id not in retrieval.documents]
-        superseded = sum(reason == "superseded" for reason in history.unusable.values())
-        omitted = len(history.versions) - len(layout.reasons) - superseded
-        for place in range(self._start, len(history.units)):
-            if place not in sent:
-                layout.reasons |= dict.fromkeys(history.units[place].versions, "no room")
-
-        blocks = [*retrieval.blocks(), *frames.omission_block(omitted, len(layout.omitted_documents))]
-        places = sorted(sent)
-        others = [place for place in places if place not in self._pinned]
-        # With no question in the prompt, it goes before the first message that is of the newest turn.
-        newest = next((place for place in others if place >= self._start), others[-1] if others else None)
-        inserted = {others[0]: [*self._summary_slots]} if others else {}
-        for place in places:
-            layout.slots += inserted.get(place, ())
-            layout.slots += [Written(blocks)] * (place == newest and bool(blocks)) + sent[place].items
-        if newest is None and blocks:
-            layout.slots.append(Written(blocks))
-        return layout
+    def _wanted_by_recall(self) -> float:
+        job = self._job
+        wanted = min(RECALL.share * self._steady_room, RECALL_BASE + RECALL_GROWTH * self._steady_room)
+        if not isinstance(job.plan.policy, Recall):
+            return wanted
+        history_tokens = job.history.starts[job.turn_start]
+        steps = history_tokens * RECALL_SHARE_OF_HISTORY // self.step + 1
+        return min(wanted, steps * self.step)

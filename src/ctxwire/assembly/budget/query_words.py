@@ -3,18 +3,25 @@
 import re
 
 _HAN = "\u3400-\u9fff"
-_WORD = re.compile(rf"[^\W{_HAN}](?:[^\W{_HAN}]|[-./@](?=[^\W{_HAN}])){{2,}}")
-_BIGRAM = re.compile(rf"(?=([{_HAN}]{{2}}))")
-# Each costs a pass over the text.
-_MOST = 32
+_LETTER_OR_DIGIT = rf"[^\W{_HAN}]"
+# Three characters or more, with the punctuation that joins the parts of an id, a path or an address.
+_WORD = re.compile(rf"{_LETTER_OR_DIGIT}(?:{_LETTER_OR_DIGIT}|[-./@](?={_LETTER_OR_DIGIT})){{2,}}")
+_HAN_PAIR = re.compile(rf"(?=([{_HAN}]{{2}}))")
+# Each name costs a pass over the text.
+_MOST_NAMES = 32
 
 
 def names_in(query: str) -> list[str]:
-    """Ids, paths, proper names and pairs of Chinese characters, in lower case."""
+    """Returns the ids, paths, proper names and pairs of Chinese characters in a query, in lower case."""
     names = []
     for match in _WORD.finditer(query):
-        before = query[max(match.start() - 3, 0) : match.start()].rstrip(" ")
-        opens_sentence = not before or before[-1] in ".!?\n"
-        if not match[0].isalpha() or (match[0][0].isupper() and not opens_sentence):
-            names.append(match[0].casefold())
-    return list(dict.fromkeys([*names, *_BIGRAM.findall(query)]))[:_MOST]
+        word = match[0]
+        if not word.isalpha() or (word[0].isupper() and not _opens_sentence(query, match.start())):
+            names.append(word.casefold())
+    names += _HAN_PAIR.findall(query)
+    return list(dict.fromkeys(names))[:_MOST_NAMES]
+
+
+def _opens_sentence(text: str, position: int) -> bool:
+    before = text[max(position - 3, 0) : position].rstrip(" ")
+    return not before or before[-1] in ".!?\n"

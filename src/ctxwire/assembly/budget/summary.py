@@ -1,37 +1,63 @@
-"""Summaries with no model, and when one is due."""
+"""Says when a summary is due, makes one with no model, and fits one into a prompt."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ctxwire.assembly.job import Job
 from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.policies.simple import Window
 from ctxwire.assembly.timeline.salience import salience
 from ctxwire.assembly.timeline.timeline import History
 from ctxwire.counting import TokenCounter
 from ctxwire.model.messages import SYSTEM_ROLES, text_of
+from ctxwire.model.summary import Summary
 from ctxwire.ranking import terms
 
+# The most that a stored summary holds. A prompt may cut it further.
 SUMMARY_TOKENS = 400
 # The newest units stay whole in every prompt, so no summary is made of them.
-_RECENT = 6
+_UNSUMMARISED_UNITS = 6
+# Past the red line, the next summary waits until this share of the budget has been added.
+_GROWTH_BETWEEN_SUMMARIES = 0.25
+
 _SENTENCE = re.compile(r"\S(?:[^.!?。！？\n]|[.!?](?=\S))*[.!?。！？]?")
-_LONGEST_LINE, _READ, _MOST_UNITS = 240, 1500, 400
-# What the oldest line loses against the newest, in log odds. So each summary forgets a little of the one before.
+# A longer sentence would take too much of a summary.
+_MOST_SENTENCE_CHARACTERS = 240
+# These two bound the work for one summary.
+_MOST_MESSAGE_CHARACTERS = 1500
+_MOST_UNITS = 400
+
+# A line's value is in log odds. The oldest loses this against the newest, so each summary forgets a little of the last.
 _FADING = 0.8
-_BY_LABEL = {"user": 0.3, "goal": 5, "open": 1}
+# A line loses 1 for this many tokens.
+_TOKENS_PER_LOG_ODDS = 60
+# What a line gains by its label. The goal all but always stays, and users state more facts than assistants do.
+_LABEL_BONUS = {"user": 0.3, "goal": 5, "open": 1}
+# Any line has about this many terms, its label among them, so they do not count as new.
+_USUAL_TERMS = 2
 
 
 class Backlog(NamedTuple):
-    """The units that the next summary would add to the last."""
+    """The text of the last summary, and the units that the next would add to it."""
 
     previous: str
     units: range
 
 
+class FittedSummary(NamedTuple):
+    """A stored summary, and as much of its text as a prompt has room for."""
+
+    summary: Summary
+    text: str
+
+
 def backlog_of(history: History) -> Backlog:
-    last = history.summaries[-1] if history.summaries else None
-    return Backlog(last.summary.text if last else "", range(last.units if last else 0, len(history.units) - _RECENT))
+    end = len(history.units) - _UNSUMMARISED_UNITS
+    if not history.summaries:
+        return Backlog("", range(end))
+    last = history.summaries[-1]
+    return Backlog(last.summary.text, range(last.units, end))
 
 
 def is_due(history: History, plan: Plan, *, demand: int, budget: int) -> bool:
@@ -39,44 +65,71 @@ def is_due(history: History, plan: Plan, *, demand: int, budget: int) -> bool:
     new = backlog_of(history).units
     if not new or isinstance(plan.policy, Window):
         return False
-    tokens = history.starts[new.stop] - history.starts[new.start]
-    # Until the first summary, the triggers count the whole conversation.
-    messages, total = (len(new), tokens) if history.summaries else (len(history.versions), history.starts[-1])
-    is_near = plan.summarise_at is not None and demand >= plan.summarise_at * budget
+    if history.summaries:
+        messages = len(new)
+        tokens = history.starts[new.stop] - history.starts[new.start]
+        has_grown = tokens >= budget * _GROWTH_BETWEEN_SUMMARIES
+    else:
+        # Until the first summary, the triggers count the whole conversation.
+        messages = len(history.versions)
+        tokens = history.starts[-1]
+        has_grown = True
     return (
-        (is_near and (not history.summaries or tokens >= budget / 4))
+        (plan.summarise_at is not None and demand >= plan.summarise_at * budget and has_grown)
         or (plan.summarise_after_messages is not None and messages >= plan.summarise_after_messages)
-        or (plan.summarise_after_tokens is not None and total >= plan.summarise_after_tokens)
+        or (plan.summarise_after_tokens is not None and tokens >= plan.summarise_after_tokens)
     )
 
 
+def fit_summary(job: Job, window_start: int, allowance: int) -> FittedSummary | None:
+    """Takes the latest summary that ends before the window, so it changes as the window steps, or else the earliest."""
+    summaries = job.history.summaries
+    if not summaries or window_start == 0 or allowance == 0:
+        return None
+    before_window = (stored for stored in reversed(summaries) if stored.units <= window_start)
+    summary = next(before_window, summaries[0]).summary
+    text = job.fitter.remembered(
+        ("summary", summary.text, allowance), lambda: extract(summary.text.splitlines(), allowance, job.counter)
+    )
+    return FittedSummary(summary, text) if text else None
+
+
 def lines_of(history: History, units: range) -> list[str]:
-    """One for each sentence, after its speaker. Results are left to recall, which can compress them for a question."""
+    """Returns each sentence after its speaker. Results are left to recall, which can compress them for a question."""
     lines = []
     for place in units[-_MOST_UNITS:]:
         body = history.units[place].items[0].body
-        if body["role"] not in SYSTEM_ROLES:
-            sentences = _SENTENCE.findall(text_of(body)[:_READ])
-            lines += [f"{body['role']}: {' '.join(text.split())}" for text in sentences if len(text) <= _LONGEST_LINE]
+        if body["role"] in SYSTEM_ROLES:
+            continue
+        for sentence in _SENTENCE.findall(text_of(body)[:_MOST_MESSAGE_CHARACTERS]):
+            if len(sentence) <= _MOST_SENTENCE_CHARACTERS:
+                lines.append(f"{body['role']}: {' '.join(sentence.split())}")
     return lines
 
 
 def extract(lines: Sequence[str], budget: int, counter: TokenCounter) -> str:
-    """The lines that say the most that is new, in their order, within the budget."""
+    """Joins the lines that say the most that is new, in their order, within the budget."""
+    # Each line also costs its line break.
     costs = [cost + 1 for cost in counter.texts(lines)]
     if sum(costs) <= budget:
         return "\n".join(lines)
     words = [set(terms(line)) for line in lines]
 
-    def value(at: int) -> float:
-        fading = _FADING * (1 - at / len(lines))
-        label = _BY_LABEL.get(lines[at].partition(":")[0], 0)
-        return salience(lines[at], len(words[at]) - 2)[0] + label - costs[at] / 60 - fading
+    def value(index: int) -> float:
+        odds = salience(lines[index], len(words[index]) - _USUAL_TERMS).odds
+        label = lines[index].partition(":")[0]
+        fading = _FADING * (1 - index / len(lines))
+        return odds + _LABEL_BONUS.get(label, 0) - costs[index] / _TOKENS_PER_LOG_ODDS - fading
 
-    kept, said = [], set[str]()
-    for at in sorted(range(len(lines)), key=value, reverse=True):
-        if costs[at] <= budget and len(words[at] - said) * 3 > len(words[at]):
-            kept.append(at)
-            said |= words[at]
-            budget -= costs[at]
-    return "\n".join(lines[at] for at in sorted(kept))
+    kept = []
+    said: set[str] = set()
+    for index in sorted(range(len(lines)), key=value, reverse=True):
+        if costs[index] <= budget and _is_over_a_third_new(words[index], said):
+            kept.append(index)
+            said |= words[index]
+            budget -= costs[index]
+    return "\n".join(lines[index] for index in sorted(kept))
+
+
+def _is_over_a_third_new(words: set[str], said: set[str]) -> bool:
+    return len(words - said) * 3 > len(words)

@@ -9,18 +9,25 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Literal, NamedTuple
 
-from ctxwire.assembly.timeline.units import Unit
+from ctxwire.assembly.timeline.units import Item, Unit
 from ctxwire.model.header import Document
 from ctxwire.model.messages import ROLES, ChatMessage, text_of
 from ctxwire.model.tools import calls_in
 
+# The part of a snapshot's tokens that a block counts towards.
 Part = Literal["state", "summary", "recalled", "retrieved"]
 
+# The tags that each frame uses. Recalled messages each begin with a label such as <@user>.
 _TAGS = {"state": "state", "summary": "summary", "document": "document", "recalled": f"recalled|@(?:{'|'.join(ROLES)})"}
-_DELIMITERS = {name: re.compile(rf"<(?=\s*+/?\s*+(?:{tag}))", re.IGNORECASE) for name, tag in _TAGS.items()}
+# Each finds a "<" that would open or close one of its frame's tags.
+_DELIMITERS = {frame: re.compile(rf"<(?=\s*+/?\s*+(?:{tag}))", re.IGNORECASE) for frame, tag in _TAGS.items()}
 _NOT_IN_A_LABEL = re.compile(r"[^\w.-]+")
+# A caller chooses these names, so they could be of any length.
+_MOST_NAME_CHARACTERS = 64
+_MOST_TYPE_CHARACTERS = 40
 
-RECALLED_OPENING, RECALLED_CLOSING = '<recalled note="earlier messages, oldest first">', "\n</recalled>"
+_RECALLED_OPENING = '<recalled note="earlier messages, oldest first">'
+_RECALLED_CLOSING = "\n</recalled>"
 
 
 class Quote(NamedTuple):
@@ -31,6 +38,8 @@ class Quote(NamedTuple):
 
 
 class Block(NamedTuple):
+    """One frame with what it holds, or the note on what was left out."""
+
     part: Part
     pieces: Sequence[str | Quote]
 
@@ -50,65 +59,77 @@ class Written(NamedTuple):
 
 
 def document_block(document: Document, text: str | None = None) -> Block:
+    """Frames the document's own text, or `text` in its place."""
     kind = "" if document.kind == "knowledge" else f' kind="{document.kind}"'
-    inner = _safe("document", document.text if text is None else text)
+    inner = _escape("document", document.text if text is None else text)
     return Block("retrieved", [f'<document id="{html.escape(document.id)}"{kind}>\n', inner, "\n</document>"])
 
 
 def escaped_text(document: Document) -> str:
-    return _safe("document", document.text)
+    return _escape("document", document.text)
 
 
 def state_block(lines: Sequence[str]) -> Block:
-    return Block("state", ["<state>\n", _safe("state", "\n".join(lines)), "\n</state>"])
+    return Block("state", ["<state>\n", _escape("state", "\n".join(lines)), "\n</state>"])
 
 
 def summary_block(text: str) -> Block:
-    return Block("summary", ["<summary>\n", _safe("summary", text), "\n</summary>"])
+    return Block("summary", ["<summary>\n", _escape("summary", text), "\n</summary>"])
 
 
 def omission_block(messages: int, documents: int) -> list[Block]:
-    counts = {"message": messages, "document": documents}
-    omitted = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count]
+    """Returns a note such as "[3 messages and 1 document omitted]", or no block if nothing was."""
+    omitted = []
+    for noun, count in {"message": messages, "document": documents}.items():
+        if count:
+            omitted.append(f"1 {noun}" if count == 1 else f"{count} {noun}s")
     return [Block("recalled", [f"[{' and '.join(omitted)} omitted]"])] if omitted else []
 
 
 def recalled_block(units: Sequence[tuple[Unit, int]], today: int) -> Block:
-    """Units in their order, each with its day. Days are named unless all is of today."""
-    pieces: list[str | Quote] = [RECALLED_OPENING]
+    """Frames units that each come with their day. The days are named, unless all of them are today."""
+    pieces: list[str | Quote] = [_RECALLED_OPENING]
     last_day = today if all(day == today for _, day in units) else None
     for unit, day in units:
         if day != last_day:
-            pieces.append(day_line(last_day := day))
-        pieces += quoted(unit)
-    return Block("recalled", [*pieces, RECALLED_CLOSING])
+            pieces.append(_day_line(day))
+            last_day = day
+        for item in unit.items:
+            pieces += quote_item(item)
+    return Block("recalled", [*pieces, _RECALLED_CLOSING])
 
 
-def day_line(day: int) -> str:
-    return f"\n{date.fromordinal(day):%d %b %Y}".replace("\n0", "\n")
+def quote_item(item: Item) -> Iterator[str | Quote]:
+    """Yields a recalled message's label, its text, and notes on whatever else it has."""
+    body = item.body
+    name = item.call.name if item.call else body.get("name")
+    label = body["role"]
+    if isinstance(name, str):
+        label += " " + _NOT_IN_A_LABEL.sub("_", name)[:_MOST_NAME_CHARACTERS]
+    yield f"\n<@{label}>"
+
+    text = text_of(body)
+    if item.source and not item.compressed and not _DELIMITERS["recalled"].search(text):
+        yield Quote(item.source.version, text)
+    else:
+        yield _escape("recalled", text)
+    if not item.is_plain_text:
+        yield _escape("recalled", _describe_attachments_and_calls(body))
 
 
-def quoted(unit: Unit) -> Iterator[str | Quote]:
-    for item in unit.items:
-        body = item.body
-        name = item.call.name if item.call else body.get("name")
-        label = f" {_NOT_IN_A_LABEL.sub('_', name)[:64]}" if isinstance(name, str) else ""
-        yield f"\n<@{body['role']}{label}>"
-        text = text_of(body)
-        is_stored = item.source is not None and not item.compressed and not _DELIMITERS["recalled"].search(text)
-        yield Quote(item.source.version, text) if item.source and is_stored else _safe("recalled", text)
-        if len(body) > 2 or not isinstance(body.get("content"), str):
-            yield _safe("recalled", _beside_text(body))
+def _day_line(day: int) -> str:
+    return "\n" + f"{date.fromordinal(day):%d %b %Y}".removeprefix("0")
 
 
-def _beside_text(body: ChatMessage) -> str:
+def _describe_attachments_and_calls(body: ChatMessage) -> str:
     parts = body["content"] if isinstance(body.get("content"), list) else []
-    notes = [f"[{part['type'][:40]} not shown]" for part in parts if part["type"] != "text"]
+    notes = [f"[{part['type'][:_MOST_TYPE_CHARACTERS]} not shown]" for part in parts if part["type"] != "text"]
     notes += [f"[called {call.name} with {call.arguments}]" for call in calls_in(body, 0, "")]
-    if isinstance(call := body.get("function_call"), dict):
-        notes.append(f"[called {call.get('name')} with {call.get('arguments')}]")
+    older_call = body.get("function_call")
+    if isinstance(older_call, dict):
+        notes.append(f"[called {older_call.get('name')} with {older_call.get('arguments')}]")
     return "".join(notes)
 
 
-def _safe(frame: str, text: str) -> str:
+def _escape(frame: str, text: str) -> str:
     return _DELIMITERS[frame].sub("&lt;", text)

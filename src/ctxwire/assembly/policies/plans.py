@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
-from ctxwire.assembly.budget.result_weights import check_weights
 from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.recall import Recall
 from ctxwire.assembly.policies.simple import check_share
@@ -13,12 +12,26 @@ from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.model.compressors import Compressor, check_compressors
 from ctxwire.model.values import check_count, check_name, check_number
 
+# Results share a budget by dividing by their weights, so none may be 0.
+_LEAST_TOOL_WEIGHT = 0.001
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """`summarise_at` and `trim_at` are shares of the budget. None switches a trigger of summaries off.
+    """A policy with its settings. It goes wherever a policy does.
 
-    `compressors` and `tool_weights` are added to the store's. `weight` is its share of conversations in an A/B test.
+    Args:
+        policy: Chooses which earlier messages a trimmed prompt recalls.
+        summarise_at: The share of the budget at which a summary is prepared. None switches this trigger off.
+        trim_at: The share of the budget above which a conversation is trimmed.
+        summarise_after_messages: A summary is also made after this many new messages, unless it is None.
+        summarise_after_tokens: A summary is also made after this many new tokens, unless it is None.
+        compressors: Compressors that are added to the store's.
+        tool_weights: Weights, by the name of a tool, that are added to the store's. A heavier result is cut less.
+        weight: Its share of the conversations, relative to the other plans in a store's `policies`.
+
+    Raises:
+        InvalidConfig: The policy has no `rank` method, or a setting is out of its range.
     """
 
     policy: Policy = field(default_factory=Recall)
@@ -46,6 +59,8 @@ class Plan:
 
 
 class Plans:
+    """The plans of a store, by name. Each conversation is assigned to one of them."""
+
     def __init__(self, policies: Mapping[str, Policy | Plan] | None) -> None:
         given = {"default": Plan()} if policies is None else policies
         if not isinstance(given, Mapping) or not all(isinstance(name, str) and name for name in given):
@@ -58,15 +73,25 @@ class Plans:
         return iter(self._plans)
 
     def choose(self, given: str | Policy | Plan | None, conversation: str) -> tuple[str, Plan]:
-        """The one that is given or named, or else the one that the conversation is assigned to."""
+        """Returns the name and the plan that is given or named, or else that the conversation is assigned to."""
         if given is None:
             given = max(self._plans, key=lambda name: _draw(name, conversation, self._plans[name].weight))
         if not isinstance(given, str):
-            return type((plan := _as_plan(given)).policy).__name__, plan
+            plan = _as_plan(given)
+            return type(plan.policy).__name__, plan
         check_name("policy", given)
         if given not in self._plans:
             raise InvalidInput(f"The store has no policy {given!r}. It has {', '.join(self._plans)}.")
         return given, self._plans[given]
+
+
+def check_weights(weights: object) -> dict[str, float]:
+    """Returns a copy of valid `tool_weights`, or raises InvalidConfig."""
+    if not isinstance(weights, Mapping) or not all(isinstance(tool, str) for tool in weights):
+        raise InvalidConfig('tool_weights must be like {"search": 2, "ping": 0.1}.')
+    for tool, weight in weights.items():
+        check_number(f"The weight of {tool}", weight, least=_LEAST_TOOL_WEIGHT, error=InvalidConfig)
+    return dict(weights)
 
 
 def _as_plan(policy: Policy | Plan) -> Plan:
@@ -74,6 +99,11 @@ def _as_plan(policy: Policy | Plan) -> Plan:
 
 
 def _draw(name: str, conversation: str, weight: float) -> float:
-    """Rendezvous hashing: a new policy takes its share from the others, and no conversation moves between those."""
+    """Draws a lot for rendezvous hashing, in which the highest wins.
+
+    So a new policy takes its share from the others, and no conversation moves between those.
+    """
     digest = hashlib.sha256(f"{conversation}:{name}".encode()).digest()
-    return weight / -math.log((int.from_bytes(digest[:6]) + 0.5) / 2**48)
+    # Its first 48 bits make a number that is evenly spread between 0 and 1, and is never either.
+    uniform = (int.from_bytes(digest[:6]) + 0.5) / 2**48
+    return weight / -math.log(uniform)

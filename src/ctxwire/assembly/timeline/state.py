@@ -1,6 +1,6 @@
 """What a prompt says of the shared state, and which entities it offers."""
 
-from collections.abc import Mapping, Reversible
+from collections.abc import Reversible
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
@@ -11,10 +11,17 @@ from ctxwire.model.entities import Entity
 from ctxwire.model.fields import ENTITY, SHOWN_STATE, STATE
 from ctxwire.ranking import terms
 
-_MOST_LOOKED_AT, _MOST_NAMED, _MOST_RECENT = 500, 5, 4
+# Only the latest entities and the end of a query are looked at, which bounds the work.
+_MOST_LOOKED_AT = 500
+_QUERY_CHARACTERS = 2000
+# Each entity costs a line, so a prompt offers only a few of the type that the query names, and a few others.
+_MOST_NAMED = 5
+_MOST_REMINDERS = 4
 
 
 class Moment(NamedTuple):
+    """The time of a prompt, which decides what has ended."""
+
     now: datetime
     # Short-lived fields that were stored before this time, in milliseconds, have lapsed.
     lapsed_before: float
@@ -22,37 +29,33 @@ class Moment(NamedTuple):
     def has_ended(self, field: Field) -> bool:
         if field.short_lived and field.stored_at < self.lapsed_before:
             return True
-        expires_at = entity_in(field).expires_at if field.name.startswith(ENTITY) else None
+        expires_at = _entity_in(field).expires_at if field.name.startswith(ENTITY) else None
         return expires_at is not None and expires_at <= self.now
 
 
-def entity_in(field: Field) -> Entity:
-    expires_at = field.value.get("expires_at")
-    return Entity(
-        field.value["type"],
-        field.value["value"],
-        expires_at=expires_at and datetime.fromisoformat(expires_at),
-        short_lived=field.short_lived,
-    )
-
-
 def live_entities(history: History, moment: Moment) -> tuple[list[Entity], list[Entity], list[Entity]]:
-    """Those that were supplied, those that were extracted, and the supplied ones that have ended. The latest last."""
+    """Returns the supplied entities, the extracted ones, and the supplied ones that have ended. The latest are last."""
     fields = [field for name, field in history.fields.items() if name.startswith(ENTITY)]
-    live = [entity_in(field) for field in fields if not moment.has_ended(field)]
-    ended = [entity_in(field) for field in fields if moment.has_ended(field)]
+    supplied = [_entity_in(field) for field in fields if not moment.has_ended(field)]
+    ended = [_entity_in(field) for field in fields if moment.has_ended(field)]
     # What a caller has said of a value, even that it is over, outranks the extractor's guess.
-    known = {
+    ever_supplied = {
         change.value["value"] for change in history.shown_changes if change.name.startswith(ENTITY) and change.value
     }
-    latest = islice(reversed(history.mentions), _MOST_LOOKED_AT)
-    extracted = [entity for entity in latest if entity.value not in known][::-1]
-    return live, [entity for entity in extracted if not entity.expires_at or entity.expires_at > moment.now], ended
+    extracted = []
+    for entity in islice(reversed(history.mentions), _MOST_LOOKED_AT):
+        is_live = not entity.expires_at or entity.expires_at > moment.now
+        if is_live and entity.value not in ever_supplied:
+            extracted.append(entity)
+    extracted.reverse()
+    return supplied, extracted, ended
 
 
-def candidates_for(query: str, entities: Reversible[Entity], *, most: int) -> list[Entity]:
-    """Those whose type the query names, as in "my contract". The latest first."""
-    said, is_named = set(terms(query[-2000:])) - {"id"}, dict[str, bool]()
+def entities_named_by(query: str, entities: Reversible[Entity], *, most: int) -> list[Entity]:
+    """Returns those whose type the query names, as in "my contract". The latest are first."""
+    # "id" is the type of whatever the extractor could not name, so it tells nothing apart.
+    said = set(terms(query[-_QUERY_CHARACTERS:])) - {"id"}
+    is_named: dict[str, bool] = {}
     found = []
     for entity in islice(reversed(entities), _MOST_LOOKED_AT):
         if entity.type not in is_named:
@@ -64,31 +67,47 @@ def candidates_for(query: str, entities: Reversible[Entity], *, most: int) -> li
     return found
 
 
-def state_lines(history: History, query: str, moment: Moment, window: int) -> tuple[list[str], list[Entity]]:
-    """The most needed first, and the entities that have ended. What is named from `window` on needs no reminder."""
+def state_lines(history: History, query: str, moment: Moment, window_start: int) -> tuple[list[str], list[Entity]]:
+    """Returns the lines of a trimmed prompt's state, the most needed first, and the entities that have ended."""
     supplied, extracted, ended = live_entities(history, moment)
-    fields = [history.fields[name] for name in SHOWN_STATE if name in history.fields]
-    named = candidates_for(query, [*extracted, *supplied], most=_MOST_NAMED)
+    named = entities_named_by(query, [*extracted, *supplied], most=_MOST_NAMED)
+    # What the window mentions needs no reminder.
     out_of_sight = [
-        entity for entity in reversed(extracted) if history.mentions[entity] < window and entity.type != "id"
+        entity for entity in reversed(extracted) if history.mentions[entity] < window_start and entity.type != "id"
     ]
-    others = [entity for entity in [*supplied[::-1], *out_of_sight[:_MOST_RECENT]] if entity not in named]
-    shown = [line_of(field) for field in fields if not moment.has_ended(field)]
-    return [*shown[:1], *map(_entity_line, named), *shown[1:], *map(_entity_line, others)], ended
+    others = [entity for entity in [*reversed(supplied), *out_of_sight[:_MOST_REMINDERS]] if entity not in named]
+
+    fields = [history.fields[name] for name in SHOWN_STATE if name in history.fields]
+    field_lines = [field_line(field) for field in fields if not moment.has_ended(field)]
+    # Only the first field, which is the goal if there is one, matters more than what the query names.
+    lines = [*field_lines[:1], *map(_entity_line, named), *field_lines[1:], *map(_entity_line, others)]
+    return lines, ended
 
 
-def line_of(field: Field) -> str:
+def field_line(field: Field) -> str:
     if field.name.startswith(ENTITY):
-        return _entity_line(entity_in(field))
+        return _entity_line(_entity_in(field))
     return f"{field.name.removeprefix(STATE)}: {as_text(field.value)}"
 
 
-def change_line(field: Field, earlier: Mapping[str, Field]) -> str | None:
-    """None if it removes what was not there."""
-    if field.value is not None:
-        return line_of(field)
-    before = earlier.get(field.name)
-    return f"no longer: {line_of(before)}" if before and before.value is not None else None
+def change_line(field: Field, previous: Field | None) -> str | None:
+    """Returns the line that tells of a write to a field, or None if the write changed nothing."""
+    previous_value = previous.value if previous else None
+    if field.value == previous_value:
+        return None
+    if previous and field.value is None:
+        return f"no longer: {field_line(previous)}"
+    return field_line(field)
+
+
+def _entity_in(field: Field) -> Entity:
+    expires_at = field.value.get("expires_at")
+    return Entity(
+        field.value["type"],
+        field.value["value"],
+        expires_at=expires_at and datetime.fromisoformat(expires_at),
+        short_lived=field.short_lived,
+    )
 
 
 def _entity_line(entity: Entity) -> str:

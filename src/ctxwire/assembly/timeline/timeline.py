@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ctxwire.assembly.prompt import Reason
-from ctxwire.assembly.timeline.extractor import annotate, intent_of
+from ctxwire.assembly.timeline.extractor import NO_ENTITIES, FoundEntities, find_entities, find_intent
 from ctxwire.assembly.timeline.salience import asks, price, salience
-from ctxwire.assembly.timeline.units import Unit, unit_of
+from ctxwire.assembly.timeline.units import Unit, build_unit
 from ctxwire.counting import TokenCounter, as_text
 from ctxwire.model.entities import Entity, Extractor
 from ctxwire.model.fields import ENTITY, MARK, SHOWN_STATE
@@ -20,12 +20,20 @@ from ctxwire.telemetry.logs import with_traceback
 
 logger = logging.getLogger("ctxwire")
 
-# In characters. Beyond this, a large result is still found by the names and ids in it.
-_INDEXED = 20_000
-_MARKS = frozenset({"pinned", "feedback"})
-_FEW_ENTITIES = 8
-_EMPTY_BYTES, _UNIT_BYTES = 4000, 600
+# Only this much of a message's text is indexed. Beyond it, a large result is still found by the names and ids in it.
+_INDEXED_CHARACTERS = 20_000
+# The same for each of its other fields, such as its calls.
+_INDEXED_FIELD_CHARACTERS = 1000
 _NOT_INDEXED = frozenset({"role", "content", "tool_call_id", "name"})
+# The keys of a message's metadata that do the same as `Conversation.mark`.
+_MARKS = frozenset({"pinned", "feedback"})
+# A result with more entities than this is a listing, and no one of them is what the conversation is about.
+_MOST_ENTITIES_OF_A_RESULT = 8
+
+# What a timeline takes in memory beside its index, roughly.
+_EMPTY_BYTES = 4000
+_BYTES_PER_MESSAGE = 600
+_BYTES_PER_MENTION = 300
 
 
 class Field(NamedTuple):
@@ -41,7 +49,9 @@ class Field(NamedTuple):
 class Notes(NamedTuple):
     """What is known of a unit beside its messages."""
 
+    # How many user messages there are up to it.
     turn: int
+    # Its date, as an ordinal.
     day: int
     # The values of its entities, in lower case.
     entities: tuple[str, ...]
@@ -71,10 +81,12 @@ class History:
     # The tokens of the largest unit.
     largest: int
     postings: Postings
+    # How many terms a unit has on average.
     mean_length: float
-    # Of every visible message, and why some of them can be in no prompt.
+    # The version of every visible message, and why some of them can be in no prompt.
     versions: Sequence[int]
     unusable: Mapping[int, Reason]
+    # The places of the system messages, and of the units that make calls.
     systems: Sequence[int]
     with_results: Sequence[int]
     # The unit of the newest message, which for a late result is not the last.
@@ -82,24 +94,29 @@ class History:
     # The last unit that names each entity, the latest last.
     mentions: dict[Entity, int]
     speakers: frozenset[str]
+    # The fields as they now are, and every write to those that a model is shown.
     fields: Mapping[str, Field]
     shown_changes: Sequence[Field]
+    # The pins and the feedback, by place.
     marks: Mapping[int, Mapping[str, Any]]
     summaries: Sequence[StoredSummary]
 
 
 class Timeline:
-    """Not for two threads at once. The histories that it returns are."""
+    """Takes in a log's entries in their order. Threads may share the histories that it returns, but not itself."""
 
     def __init__(self, counter: TokenCounter, extractor: Extractor) -> None:
         self.version = 0
-        self._counter, self._extractor = counter, extractor
+        self._counter = counter
+        self._extractor = extractor
+        # The stored messages of each unit. The other fields are those of History.
         self._members: list[list[Message]] = []
         self._units: list[Unit] = []
         self._notes: list[Notes] = []
         self._starts = [0]
         self._postings = Postings()
-        self._terms = self._largest = 0
+        self._term_count = 0
+        self._largest = 0
         self._versions: list[int] = []
         self._unusable: dict[int, Reason] = {}
         self._systems: list[int] = []
@@ -115,12 +132,15 @@ class Timeline:
         self._by_id: dict[str, int] = {}
         self._by_ref: dict[str, int] = {}
         self._by_call_id: dict[str, int] = {}
+        # The places of the units that are new or have gained a result since the last history.
         self._changed: set[int] = set()
 
     @property
     def size(self) -> int:
-        """In bytes, roughly. The messages themselves are the cache's."""
-        return _EMPTY_BYTES + self._postings.size + _UNIT_BYTES * len(self._versions) + 300 * len(self._mentions)
+        """Roughly how many bytes it takes. The messages themselves are the cache's."""
+        messages = _BYTES_PER_MESSAGE * len(self._versions)
+        mentions = _BYTES_PER_MENTION * len(self._mentions)
+        return _EMPTY_BYTES + self._postings.size + messages + mentions
 
     def add_message(self, message: Message) -> None:
         self._versions.append(message.version)
@@ -130,41 +150,45 @@ class Timeline:
             return
         text = text_of(message.shared_body)
         if place == len(self._members):
-            self._open(message, text)
+            self._open_unit(message, text)
         self._members[place].append(message)
         self._by_id[message.id] = place
         self._changed.add(place)
         if message.role not in SYSTEM_ROLES:
             self._newest = place
-        fields = message.shared_body.items()
-        others = [as_text(_plain(name, value)) for name, value in fields if value and name not in _NOT_INDEXED]
-        self._index(place, message, "\n".join([text[:_INDEXED], *(other[:1000] for other in others)]))
-        if marks := {name: value for name, value in message.shared_metadata.items() if name in _MARKS}:
+        self._index(place, message, _searchable_text(message, text))
+        marks = {name: value for name, value in message.shared_metadata.items() if name in _MARKS}
+        if marks:
             self._mark(place, marks)
 
     def add_field(self, entry: Mapping[str, Any], stored_at: int) -> None:
-        name, value = entry["name"], entry.get("value")
+        name = entry["name"]
+        value = entry.get("value")
         if name.startswith(MARK):
-            if (place := self._by_id.get(name.removeprefix(MARK))) is not None and isinstance(value, dict):
+            place = self._by_id.get(name.removeprefix(MARK))
+            if place is not None and isinstance(value, dict):
                 self._mark(place, value)
             return
         field = Field(name, value, bool(entry.get("short_lived")), stored_at, self._first_unsent())
         if is_shown(name):
             self._shown_changes.append(field)
+        # It is removed first, so that the fields stay in the order of their last writes.
         self._fields.pop(name, None)
         if value is not None:
             self._fields[name] = field
 
     def add_summary(self, entry_id: str, version: int, entry: Mapping[str, Any]) -> None:
         # By id: a rewind may have hidden its last message while it was being made, and a merge may have moved it.
-        if (place := self._by_id.get(entry["last_id"])) is not None:
-            parts = {name: entry[name] for name in ("goal", "confirmed", "open", "objects") if name in entry}
-            last = self._members[place][0].version
-            summary = Summary(version=version, first=self._versions[0], last=last, text=entry["text"], **parts)
-            self._summaries.append(StoredSummary(entry_id, summary, place + 1))
+        place = self._by_id.get(entry["last_id"])
+        if place is None:
+            return
+        parts = {name: entry[name] for name in ("goal", "confirmed", "open", "objects") if name in entry}
+        last = self._members[place][0].version
+        summary = Summary(version=version, first=self._versions[0], last=last, text=entry["text"], **parts)
+        self._summaries.append(StoredSummary(entry_id, summary, place + 1))
 
     def history(self) -> History:
-        self._settle()
+        self._build_changed_units()
         return History(
             version=self.version,
             units=self._units.copy(),
@@ -172,7 +196,7 @@ class Timeline:
             starts=self._starts.copy(),
             largest=self._largest,
             postings=self._postings,
-            mean_length=self._terms / (len(self._units) or 1),
+            mean_length=self._term_count / (len(self._units) or 1),
             versions=self._versions.copy(),
             unusable=self._unusable.copy(),
             systems=self._systems.copy(),
@@ -187,16 +211,17 @@ class Timeline:
         )
 
     def _first_unsent(self) -> int:
-        """The question or call that waits for an answer, or else the next unit. The last prompt ended before it."""
+        """Returns the place of the question or call that waits for an answer, or else that of the next unit."""
         for place in reversed(range(len(self._members))):
             opening = self._members[place][0]
             if opening.role not in SYSTEM_ROLES:
-                is_answer = opening.role == "assistant" and self._with_results[-1:] != [place]
+                makes_calls = place in self._with_results[-1:]
+                is_answer = opening.role == "assistant" and not makes_calls
                 return len(self._members) if is_answer else place
         return len(self._members)
 
     def _place_of(self, message: Message) -> int | None:
-        """None for a result that answers no call."""
+        """Returns the place of a result's call, or None if it answers none. Any other message gets a new place."""
         if message.call_ref:
             return self._by_ref.get(lasting_part(message.call_ref))
         if message.role == "tool":
@@ -205,71 +230,105 @@ class Timeline:
             return len(self._members) - 1
         return len(self._members)
 
-    def _open(self, message: Message, text: str) -> None:
-        place, body, is_user = len(self._members), message.shared_body, message.role == "user"
+    def _open_unit(self, message: Message, text: str) -> None:
+        place = len(self._members)
+        body = message.shared_body
         self._members.append([])
         if message.role in SYSTEM_ROLES:
             self._systems.append(place)
         if body.get("tool_calls") or body.get("function_call"):
             self._with_results.append(place)
         for call in calls_in(body, message.version, message.id):
-            self._by_ref[lasting_part(call.ref)] = self._by_call_id[call.id] = place
-        if isinstance(name := body.get("name"), str) and message.role != "function":
+            self._by_ref[lasting_part(call.ref)] = place
+            self._by_call_id[call.id] = place
+        name = body.get("name")
+        if isinstance(name, str) and message.role != "function":
             self._speakers.add(name)
-        turn = (self._notes[-1].turn if place else 0) + is_user
-        self._notes.append(Notes(turn, message.at.toordinal(), (), None, asks(text), False, 0))
+        turn = self._notes[-1].turn if self._notes else 0
+        if message.role == "user":
+            turn += 1
+        day = message.at.toordinal()
+        self._notes.append(Notes(turn, day, entities=(), intent=None, asks=asks(text), tells_time=False, worth=0))
 
     def _index(self, place: int, message: Message, text: str) -> None:
-        found, given, intent = list[Entity](), list[str](), None
-        try:
-            if message.role not in SYSTEM_ROLES:
-                found, given = annotate(text, message.shared_metadata, self._extractor)
-            if message.role == "user" or "intent" in message.shared_metadata:
-                intent = intent_of(text, message.shared_metadata, self._extractor)
-        except Exception as error:
-            # The message stays in the log, so this fault would fail every later prompt.
-            logger.error("The extractor failed on version %d. %s", message.version, with_traceback(error))
-        # Of a result that lists many things, no one is what the conversation is about.
-        for entity in found if message.role != "tool" or len(found) <= _FEW_ENTITIES else ():
-            self._mentions.pop(entity, None)
-            self._mentions[entity] = place
-        words, notes = terms(" ".join([text, *given])), self._notes[place]
-        self._terms += len(words)
-        odds, tells_time = salience(text, self._postings.add(place, words))
+        """Adds a message's terms to the index, its entities to the mentions, and what it shows to its unit's notes."""
+        entities, intent = self._extract(message, text)
+        if message.role != "tool" or len(entities.in_text) <= _MOST_ENTITIES_OF_A_RESULT:
+            for entity in entities.in_text:
+                self._mentions.pop(entity, None)
+                self._mentions[entity] = place
+
+        words = terms(" ".join([text, *entities.in_metadata]))
+        self._term_count += len(words)
+        new_terms = self._postings.add(place, words)
+
+        odds, tells_time = salience(text, new_terms)
         tokens = sum(member.tokens for member in self._members[place])
-        self._notes[place] = notes._replace(
-            entities=notes.entities + tuple(value.casefold() for value in (*given, *(one.value for one in found))),
+        notes = self._notes[place]
+        self._notes[place] = Notes(
+            turn=notes.turn,
+            day=notes.day,
+            entities=notes.entities + entities.folded_values(),
             intent=intent or notes.intent,
+            asks=notes.asks,
             tells_time=tells_time,
             worth=odds - price(tokens),
         )
 
+    def _extract(self, message: Message, text: str) -> tuple[FoundEntities, str | None]:
+        """Returns a message's entities and its intent."""
+        entities = NO_ENTITIES
+        intent = None
+        try:
+            if message.role not in SYSTEM_ROLES:
+                entities = find_entities(text, message.shared_metadata, self._extractor)
+            if message.role == "user" or "intent" in message.shared_metadata:
+                intent = find_intent(text, message.shared_metadata, self._extractor)
+        except Exception as error:
+            # The message stays in the log, so this fault would fail every later prompt.
+            logger.error("The extractor failed on version %d. %s", message.version, with_traceback(error))
+        return entities, intent
+
     def _mark(self, place: int, marks: Mapping[str, Any]) -> None:
         self._marks[place] = {**self._marks.get(place, {}), **marks}
 
-    def _settle(self) -> None:
-        """Builds the units that are new or have gained a result."""
+    def _build_changed_units(self) -> None:
+        if not self._changed:
+            return
         for place in sorted(self._changed):
             opening, *results = self._members[place]
-            self._units[place : place + 1] = [unit := unit_of(opening, results, self._counter)]
+            unit = build_unit(opening, results, self._counter)
+            if place < len(self._units):
+                self._units[place] = unit
+            else:
+                self._units.append(unit)
             self._largest = max(self._largest, unit.tokens)
             if results:
                 for result in results:
                     self._unusable.pop(result.version, None)
                 self._unusable |= dict.fromkeys(unit.superseded, "superseded")
-        if self._changed:
-            del self._starts[min(self._changed) + 1 :]
-            for unit in self._units[len(self._starts) - 1 :]:
-                self._starts.append(self._starts[-1] + unit.tokens)
+
+        # Every unit after the first that changed now starts elsewhere.
+        first_changed = min(self._changed)
+        del self._starts[first_changed + 1 :]
+        for unit in self._units[first_changed:]:
+            self._starts.append(self._starts[-1] + unit.tokens)
         self._changed.clear()
 
 
 def is_shown(field_name: str) -> bool:
+    """Says whether a model is shown the field."""
     return field_name in SHOWN_STATE or field_name.startswith(ENTITY)
 
 
-def _plain(name: str, value: Any) -> object:
-    """A call's arguments are JSON within JSON, whose escapes would split its words."""
-    if name != "tool_calls":
-        return value
-    return " ".join(f"{call.name} {call.arguments}" for call in calls_in({name: value}, 0, ""))
+def _searchable_text(message: Message, text: str) -> str:
+    """Joins the start of a message's text to the start of each of its other fields."""
+    lines = [text[:_INDEXED_CHARACTERS]]
+    for name, value in message.shared_body.items():
+        if name in _NOT_INDEXED or not value:
+            continue
+        if name == "tool_calls":
+            # A call's arguments are JSON within JSON, whose escapes would split its words.
+            value = " ".join(f"{call.name} {call.arguments}" for call in calls_in({name: value}, 0, ""))
+        lines.append(as_text(value)[:_INDEXED_FIELD_CHARACTERS])
+    return "\n".join(lines)

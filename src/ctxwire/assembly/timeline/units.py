@@ -9,6 +9,7 @@ from ctxwire.model.tools import ToolCall, pair_calls
 
 NO_RESULT = "[No result was recorded for this call.]"
 
+# A message as it will be sent, the stored message that it comes from, and the call that it answers.
 _Member = tuple[ChatMessage, Message | None, ToolCall | None]
 
 
@@ -25,6 +26,11 @@ class Item:
     compressed: bool = False
     # The call that it answers.
     call: ToolCall | None = None
+
+    @property
+    def is_plain_text(self) -> bool:
+        """Whether it has a role and a text, and nothing else."""
+        return len(self.body) == 2 and isinstance(self.body.get("content"), str)
 
     @property
     def is_as_stored(self) -> bool:
@@ -65,22 +71,27 @@ class Unit:
         return [item.source.version for item in self.items if item.source]
 
 
-def unit_of(opening: Message, results: Sequence[Message], counter: TokenCounter) -> Unit:
-    """In a form that a provider accepts in any selection."""
-    calls = pair_calls([opening, *results]).get(opening.version, []) if opening.shared_body.get("tool_calls") else []
+def build_unit(opening: Message, results: Sequence[Message], counter: TokenCounter) -> Unit:
+    """Builds a unit in a form that a provider accepts, whichever other units are sent with it."""
+    calls: list[ToolCall] = []
+    if opening.shared_body.get("tool_calls"):
+        calls = pair_calls([opening, *results]).get(opening.version, [])
     members = list(_with_results(opening, calls))
     # The older form of a call, whose result has no id and simply follows it.
     members += [(result.shared_body, result, None) for result in results if result.role == "function"]
     items = []
     for body, source, call in members:
-        is_as_stored = source is not None and body == source.shared_body
-        body = source.shared_body if source and is_as_stored else body
-        tokens = source.tokens if source and is_as_stored and counter.is_o200k else counter.message(body)
-        items.append(Item(body, source, tokens, call=call))
+        if source is not None and body == source.shared_body:
+            # What needed no repair shares the stored body, and its count if that is in the same vocabulary.
+            tokens = source.tokens if counter.is_o200k else counter.message(source.shared_body)
+            items.append(Item(source.shared_body, source, tokens, call=call))
+        else:
+            items.append(Item(body, source, counter.message(body), call=call))
     return Unit(items)
 
 
 def _with_results(message: Message, calls: list[ToolCall]) -> Iterator[_Member]:
+    """Yields the message, and then exactly one result for each of its calls."""
     body = dict(message.shared_body)
     # A stream that broke off leaves calls with half their arguments.
     if message.shared_metadata.get("incomplete") is True and not any(call.result for call in calls):
@@ -92,13 +103,20 @@ def _with_results(message: Message, calls: list[ToolCall]) -> Iterator[_Member]:
         yield body, message, None
         return
 
-    ids: list[str] = []
-    for call in calls:
-        ids.append(call.id)
-        while ids[-1] in ids[:-1]:
-            ids[-1] += f"_{len(ids)}"
+    ids = _unique_ids(calls)
     body["tool_calls"] = [{**call, "id": unique} for call, unique in zip(body["tool_calls"], ids, strict=True)]
     yield body, message, None
     for call, unique in zip(calls, ids, strict=True):
         result = call.result.shared_body if call.result else {"role": "tool", "content": NO_RESULT}
         yield {**result, "tool_call_id": unique}, call.result, call
+
+
+def _unique_ids(calls: list[ToolCall]) -> list[str]:
+    """Some models give two calls of one message the same id. The later gets its number as a suffix."""
+    ids: list[str] = []
+    for number, call in enumerate(calls, start=1):
+        unique = call.id
+        while unique in ids:
+            unique += f"_{number}"
+        ids.append(unique)
+    return ids

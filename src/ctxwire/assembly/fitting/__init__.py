@@ -1,0 +1,1 @@
+"""Makes one message fit an allowance."""

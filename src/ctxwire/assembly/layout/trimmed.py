@@ -1,0 +1,112 @@
+"""Lays out a trimmed prompt: system messages, the summary, the window, what varies with the query, the newest turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ctxwire.assembly.layout.frames import Block, Written, omission_block, recalled_block, state_block
+from ctxwire.assembly.layout.layout import Layout
+from ctxwire.assembly.prompt import Reason
+from ctxwire.assembly.timeline.timeline import History
+from ctxwire.assembly.timeline.units import Item, Unit
+from ctxwire.model.entities import Entity
+from ctxwire.model.summary import Summary
+
+
+@dataclass(slots=True, kw_only=True)
+class Selection:
+    """What a trimmed prompt holds. Units are by their places in the history, and as they will be sent."""
+
+    # The given system prompt, and the places of the stored system messages that are kept.
+    system_items: Sequence[Item]
+    systems: Sequence[int]
+    turn_start: int
+    # The ids of all the documents that could be sent.
+    document_ids: Sequence[str]
+    # Today's date, as an ordinal.
+    today: int
+
+    turn: dict[int, Unit] = field(default_factory=dict)
+    window_start: int = 0
+    window: dict[int, Unit] = field(default_factory=dict)
+    summary: Summary | None = None
+    summary_message: Written | None = None
+    # These three are in the order in which they were chosen, so the last of each is the least valuable.
+    state: list[str] = field(default_factory=list)
+    recalled: dict[int, Unit] = field(default_factory=dict)
+    documents: dict[str, Block] = field(default_factory=dict)
+    recall_reasons: dict[int, Reason] = field(default_factory=dict)
+    # The entities that the state leaves out because they have ended.
+    ended: list[Entity] = field(default_factory=list)
+
+    @property
+    def has_optional_content(self) -> bool:
+        return bool(self.recalled or self.documents or self.state)
+
+    def drop_least_valuable(self) -> None:
+        if self.recalled:
+            self.recalled.popitem()
+        elif self.documents:
+            self.documents.popitem()
+        elif self.state:
+            self.state.pop()
+
+
+def lay_out_trimmed(history: History, chosen: Selection) -> Layout:
+    layout = Layout(
+        list(chosen.system_items),
+        summary=chosen.summary,
+        documents=list(chosen.documents),
+        omitted_documents=[document_id for document_id in chosen.document_ids if document_id not in chosen.documents],
+        ended=chosen.ended,
+    )
+    for place, unit in chosen.recalled.items():
+        layout.record_kept(unit, chosen.recall_reasons[place])
+
+    systems = {place: history.units[place] for place in chosen.systems}
+    in_order = systems | chosen.window | chosen.turn
+    for place, unit in in_order.items():
+        if place in systems:
+            layout.record_kept(unit, "system")
+        else:
+            layout.record_kept(unit, "turn" if place in chosen.turn else "window")
+
+    superseded = sum(reason == "superseded" for reason in history.unusable.values())
+    omitted = len(history.versions) - len(layout.reasons) - superseded
+    for place in range(chosen.turn_start, len(history.units)):
+        if place not in in_order:
+            layout.reasons |= dict.fromkeys(history.units[place].versions, "no room")
+
+    blocks = _query_blocks(history, chosen) + omission_block(omitted, len(layout.omitted_documents))
+    layout.slots += _arrange(chosen, in_order, blocks)
+    return layout
+
+
+def _query_blocks(history: History, chosen: Selection) -> list[Block]:
+    blocks = []
+    if chosen.state:
+        blocks.append(state_block(chosen.state))
+    if chosen.recalled:
+        dated = [(chosen.recalled[place], history.notes[place].day) for place in sorted(chosen.recalled)]
+        blocks.append(recalled_block(dated, chosen.today))
+    return [*blocks, *chosen.documents.values()]
+
+
+def _arrange(chosen: Selection, units: dict[int, Unit], blocks: list[Block]) -> list[Item | Written]:
+    """Puts the summary before the first unit that is no kept system message, and the blocks before the newest turn."""
+    places = sorted(units)
+    dialogue = [place for place in places if place not in chosen.systems]
+    summary_place = dialogue[0] if dialogue else None
+    # A late result's unit may be all that is left of the newest turn, and it stands before that turn's start.
+    last_place = dialogue[-1] if dialogue else None
+    blocks_place = next((place for place in dialogue if place >= chosen.turn_start), last_place)
+
+    slots: list[Item | Written] = []
+    for place in places:
+        if place == summary_place and chosen.summary_message:
+            slots.append(chosen.summary_message)
+        if place == blocks_place and blocks:
+            slots.append(Written(blocks))
+        slots += units[place].items
+    if blocks and not dialogue:
+        slots.append(Written(blocks))
+    return slots

@@ -1,0 +1,79 @@
+"""Lays out the prompt that leaves nothing out. Each change stands where it was made, so the next only adds to it."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ctxwire.assembly.layout.frames import Block, Written, document_block, omission_block, state_block
+from ctxwire.assembly.layout.layout import Layout
+from ctxwire.assembly.prompt import Reason
+from ctxwire.assembly.timeline.state import change_line
+from ctxwire.assembly.timeline.timeline import Field, History
+from ctxwire.assembly.timeline.units import Item
+from ctxwire.model.header import Document
+from ctxwire.model.messages import SYSTEM_ROLES
+
+
+def lay_out_whole(
+    history: History,
+    *,
+    system_items: Sequence[Item],
+    turn_start: int,
+    documents: Sequence[tuple[Document, int]],
+    document_ids: list[str],
+) -> Layout:
+    """Each of the `documents` comes with the place of the unit that it goes before."""
+    layout = Layout(list(system_items), documents=document_ids)
+    blocks_before = _blocks_by_place(history, turn_start, documents)
+    # Blocks wait for the next unit that is no system message, so that they split no run of those.
+    waiting: list[Block] = []
+    for place, unit in enumerate(history.units):
+        waiting += blocks_before.get(place, ())
+        reason: Reason = "system"
+        if unit.role not in SYSTEM_ROLES:
+            reason = "window" if place < turn_start else "turn"
+            if waiting:
+                layout.slots.append(Written(waiting))
+                waiting = []
+        layout.slots += unit.items
+        for version in unit.versions:
+            layout.reasons[version] = reason
+    waiting += blocks_before.get(len(history.units), ())
+    if waiting:
+        layout.slots.append(Written(waiting))
+    return layout
+
+
+def _blocks_by_place(
+    history: History, turn_start: int, documents: Sequence[tuple[Document, int]]
+) -> dict[int, list[Block]]:
+    # Nothing goes after the newest message.
+    newest_first = reversed(range(turn_start, len(history.units)))
+    last = next((place for place in newest_first if history.units[place].role not in SYSTEM_ROLES), turn_start)
+
+    # Of several changes of one field at one place, only the last is shown.
+    lines: dict[int, dict[str, str]] = defaultdict(dict)
+    for field, line in _state_changes(history):
+        lines[min(field.before, last)][field.name] = line
+    blocks: dict[int, list[Block]] = defaultdict(list)
+    for place, lines_by_name in lines.items():
+        blocks[place].append(state_block(list(lines_by_name.values())))
+
+    for document, place in documents:
+        blocks[min(place, last)].append(document_block(document))
+
+    strays = [version for version, reason in history.unusable.items() if reason == "stray"]
+    if strays:
+        place = bisect_left(history.units, max(strays), key=lambda unit: unit.opening.version)
+        blocks[min(place, last)] += omission_block(len(strays), 0)
+    return blocks
+
+
+def _state_changes(history: History) -> Iterator[tuple[Field, str]]:
+    """Yields each write that changed what the model is shown, with the line that says so."""
+    latest: dict[str, Field] = {}
+    for field in history.shown_changes:
+        line = change_line(field, latest.get(field.name))
+        if line:
+            yield field, line
+        latest[field.name] = field
