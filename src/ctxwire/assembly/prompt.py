@@ -2,12 +2,15 @@
 
 import hashlib
 from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from ctxwire.assembly.anthropic.messages import to_anthropic
+from ctxwire.assembly.anthropic.messages import AnthropicRequest, to_anthropic
+from ctxwire.assembly.chat_types import PromptMessage
 from ctxwire.errors import InvalidInput
+from ctxwire.model.messages import ChatMessage
 from ctxwire.model.values import check_count, to_json
 
 Reason = Literal[
@@ -19,7 +22,15 @@ KEPT: tuple[Reason, ...] = ("system", "turn", "window", "pinned", "referred", "r
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """A model's context window, and the part of it to leave for the reply."""
+    """A budget that must hold a prompt's messages, its tools and the model's reply.
+
+    Args:
+        window: The model's context window, in tokens.
+        reserve: The tokens to leave for the reply.
+
+    Raises:
+        InvalidInput: One is not a whole number of tokens, or the reserve leaves nothing of the window.
+    """
 
     window: int
     reserve: int = 1024
@@ -33,7 +44,15 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """What became of the `count` messages from version `first` to `last`, and why."""
+    """What became of a run of messages in one prompt, and why.
+
+    Attributes:
+        first: The version of the run's first message.
+        last: The version of its last.
+        count: How many messages it has.
+        kept: Whether they are in the prompt.
+        reason: Why they are or are not, such as "window", "recalled" or "low value".
+    """
 
     first: int
     last: int
@@ -44,7 +63,30 @@ class Decision:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
-    """How a prompt was made. docs/snapshots.md explains each field."""
+    """How a prompt was made. Two are equal if they differ only in `id`, `request_id` and `at`.
+
+    Attributes:
+        id: Its own id, by which `Conversation.replay` finds the prompt.
+        request_id: The id of the request that it was made in, if there was one.
+        at: The store's time when it was made.
+        conversation_id: The conversation that it was made from.
+        version: That conversation's version at the time.
+        policy: The policy's name in the store, or else the name of its class.
+        budget: The whole budget.
+        limit: The part of the budget that is for the messages.
+        tokens: The cost of each part: system, state, summary, window, recalled, retrieved, tools and reserve.
+        demand: The budget that would have held everything. It is an estimate if it is well over.
+        summarise_at: The demand at which a summary is prepared, or None if that trigger is off.
+        trim_at: The demand above which the conversation is trimmed.
+        truncated: Whether it was trimmed.
+        decisions: What became of each run of messages, oldest first.
+        compressed: The versions of the messages that were shortened.
+        summary: The version of the summary that it has, if it has one.
+        documents: The ids of the documents that it has.
+        omitted_documents: The ids of those that were left out.
+        expired_entities: The last 50 entities that were left out because they had ended.
+        hash: The prompt's `hash` when it was made.
+    """
 
     id: str = field(compare=False)
     request_id: str | None = field(compare=False)
@@ -68,33 +110,44 @@ class Snapshot:
     hash: str
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for JSON."""
+        """Returns its fields as a dict that is ready for JSON, with `at` in ISO 8601."""
         return asdict(self) | {"at": self.at.isoformat()}
 
     def decision(self, version: int) -> Decision | None:
-        """On the message that has this version."""
-        at = bisect_left(self.decisions, version, key=lambda decision: decision.last)
-        return self.decisions[at] if at < len(self.decisions) and self.decisions[at].first <= version else None
+        """Returns the decision on the message that has this `version`, or None if no run of messages spans it."""
+        index = bisect_left(self.decisions, version, key=lambda decision: decision.last)
+        if index < len(self.decisions) and self.decisions[index].first <= version:
+            return self.decisions[index]
+        return None
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """`messages` is ready for the provider, and costs `tokens`."""
+    """What `Conversation.assemble` returns: messages that a provider accepts, within the budget.
 
-    # Any, so that a type checker accepts the list for an SDK's own message types.
-    messages: list[Any]
+    Attributes:
+        messages: The messages for `chat.completions.create(messages=…)`. They are copies, so you may change them.
+        tokens: What they cost.
+        snapshot: How they were chosen, and what was left out.
+    """
+
+    messages: list[PromptMessage]
     tokens: int
     snapshot: Snapshot
 
     @property
     def hash(self) -> str:
-        """Of the messages as they are now."""
+        """The first 128 bits of the SHA-256 of the messages as they are now, in hexadecimal."""
         return hash_of(self.messages)
 
-    def to_anthropic(self) -> dict[str, Any]:
-        """`system` and `messages`, as arguments for Anthropic's Messages API."""
-        return to_anthropic(self.messages)
+    def to_anthropic(self) -> AnthropicRequest:
+        """Returns `messages`, and `system` if there is one, as keyword arguments for Anthropic's `messages.create`.
+
+        Raises:
+            InvalidInput: The prompt is empty, or has something that Anthropic does not take, such as audio.
+        """
+        return to_anthropic(cast(list[ChatMessage], self.messages))
 
 
-def hash_of(messages: list[Any]) -> str:
+def hash_of(messages: Sequence[Mapping[str, Any]]) -> str:
     return hashlib.sha256(to_json(messages, checked=False)).hexdigest()[:32]
