@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import Stemmer
@@ -15,7 +15,7 @@ MARKUP = re.compile(r"</?(?:document|recalled|state|summary)|<@assistant|assista
 SPEAKER = re.compile(r"\A(?:<@(?:user|tool)[^>]*>|user: )")
 
 
-def quote_best_lines(messages: list[dict[str, Any]], most: int = 2) -> Iterator[str]:
+def quote_best_lines(messages: Sequence[Mapping[str, Any]], most: int = 2) -> Iterator[str]:
     question = next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")
     lines = {
         SPEAKER.sub("", line): terms(SPEAKER.sub("", line))

@@ -169,7 +169,7 @@ def _print_prompt(prompt: Prompt, title: str) -> None:
         say(f"{versions:>13}  ", (f"{fate.outcome:10}  ", _COLOURS[fate.outcome]), (fate.why, "bright_black"))
     for message in prompt.messages:
         say("\n", (message["role"], "cyan"))
-        say_block(message_text(message), 0)
+        say_block(message_text(dict(message)), 0)
 
 
 def _print_change(prompt: Prompt, other: Prompt, differences: tuple[Difference, ...]) -> None:
@@ -186,4 +186,4 @@ def _print_change(prompt: Prompt, other: Prompt, differences: tuple[Difference, 
 
 
 def _lines(prompt: Prompt) -> list[str]:
-    return [f"{one['role']:9} │ {line}" for one in prompt.messages for line in message_text(one).split("\n")]
+    return [f"{one['role']:9} │ {line}" for one in prompt.messages for line in message_text(dict(one)).split("\n")]

@@ -144,7 +144,8 @@ async def assemble(job: Job, asked: shapes.Assemble) -> shapes.Prompt:
         documents=_to_documents(asked.documents),
         model=asked.model,
     )
-    return {"messages": prompt.messages, "tokens": prompt.tokens, "snapshot": prompt.snapshot.to_dict()}
+    messages = [dict(message) for message in prompt.messages]
+    return {"messages": messages, "tokens": prompt.tokens, "snapshot": prompt.snapshot.to_dict()}
 
 
 @_operation("GET", "/state")

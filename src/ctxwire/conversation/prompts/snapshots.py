@@ -1,7 +1,8 @@
 """Rebuilds a recorded prompt, or assembles its version again in another way."""
 
-from typing import Any
+from typing import Any, cast
 
+from ctxwire.assembly.chat_types import PromptMessage
 from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
@@ -94,7 +95,7 @@ async def replay_record(
     if policy is None and budget is None:
         stored = await _read_messages(log, recorded, list(prompt_records.versions_in(recorded)))
         tokens = sum(snapshot.tokens.values()) - snapshot.tokens["tools"] - snapshot.tokens["reserve"]
-        return Prompt(prompt_records.messages_in(recorded, texts, stored), tokens, snapshot)
+        return Prompt(cast(list[PromptMessage], prompt_records.messages_in(recorded, texts, stored)), tokens, snapshot)
 
     # This reads no message, and only makes sure that the record is of this history.
     await _read_messages(log, recorded, [])
