@@ -32,9 +32,11 @@ def misspell(prompt: Prompt) -> None:
 """
 
 
-def test_mypy_accepts_a_prompt_for_the_sdks_and_catches_a_misspelt_key():
+def test_mypy_accepts_a_prompt_for_the_sdks_and_catches_a_misspelt_key(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(PROGRAM)
     # From the project's root, it has the project's strict settings and its cache.
-    command = [sys.executable, "-m", "mypy", "-c", PROGRAM]
+    command = [sys.executable, "-m", "mypy", program]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
