@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 
 from benchmarks.processes import KEY
 from ctxwire import Keyring, Store, create_context_server, create_gateway
-from ctxwire.asgi.running import run_server
+from ctxwire.asgi.server import run_server
 
 # Short, so that conversations also leave Redis within the run.
 TTL = 60

@@ -6,16 +6,8 @@ The public API is `__all__`, `ctxwire.testing` and `ctxwire.integrations`. All o
 from ctxwire.asgi.context import ContextMiddleware
 from ctxwire.asgi.gateway import GatewayMiddleware
 from ctxwire.asgi.identifiers import ApiKeys, JwtAuth
-from ctxwire.assembly.anthropic.messages import AnthropicMessage, AnthropicRequest
-from ctxwire.assembly.chat_types import (
-    AssistantMessage,
-    DeveloperMessage,
-    FunctionMessage,
-    PromptMessage,
-    SystemMessage,
-    ToolMessage,
-    UserMessage,
-)
+from ctxwire.assembly.anthropic.messages import AnthropicRequest
+from ctxwire.assembly.chat_types import PromptMessage
 from ctxwire.assembly.policies.base import Passage, Past, Policy
 from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.policies.recall import Recall
@@ -72,11 +64,9 @@ from ctxwire.wsgi import WSGIContextMiddleware
 
 __all__ = [
     "ARTIFACT_TOOL",
-    "AnthropicMessage",
     "AnthropicRequest",
     "ApiKeys",
     "Appended",
-    "AssistantMessage",
     "AsyncPropagatingTransport",
     "BacklogFull",
     "BlockingConversation",
@@ -100,13 +90,11 @@ __all__ = [
     "CtxwireError",
     "DeadLetter",
     "Decision",
-    "DeveloperMessage",
     "Document",
     "Embedder",
     "Entity",
     "Extractor",
     "FieldRanker",
-    "FunctionMessage",
     "GatewayMiddleware",
     "Header",
     "IdempotencyConflict",
@@ -143,12 +131,9 @@ __all__ = [
     "StoreUnavailable",
     "Summariser",
     "Summary",
-    "SystemMessage",
     "ToolCall",
-    "ToolMessage",
     "ToolResult",
     "TurnLost",
-    "UserMessage",
     "VersionConflict",
     "WSGIContextMiddleware",
     "WeightedScore",

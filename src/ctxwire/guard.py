@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from ctxwire.asgi.settings import ExemptPaths
-from ctxwire.conversation.blocking import unwrapped
+from ctxwire.conversation.blocking import BlockingStore, unwrapped
 from ctxwire.conversation.store import Store
-from ctxwire.propagation.incoming import Arrival, read_arrival
+from ctxwire.propagation.arrivals import Arrival, read_arrival
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.verifiers import Verifier
 
@@ -17,7 +17,7 @@ class Guard:
         self,
         place: str,
         keyring: Keyring | None,
-        store: Store | None,
+        store: Store | BlockingStore | None,
         required: bool | None,
         audience: str | None,
         exempt: Iterable[str],

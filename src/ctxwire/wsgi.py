@@ -7,10 +7,11 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ctxwire.asgi.problems import response_for
+from ctxwire.conversation.blocking import BlockingStore
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
 from ctxwire.guard import Guard
-from ctxwire.propagation.incoming import HEADER_NAMES
+from ctxwire.propagation.arrivals import HEADER_NAMES
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.visits import Visit
 
@@ -40,7 +41,7 @@ class WSGIContextMiddleware:
         app: WSGIApplication,
         *,
         keyring: Keyring | None = None,
-        store: Store | None = None,
+        store: Store | BlockingStore | None = None,
         required: bool | None = None,
         audience: str | None = None,
         exempt: Iterable[str] = (),

@@ -9,8 +9,8 @@ from ctxwire.asgi.request_cycle import serve
 from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig, InvalidToken
+from ctxwire.propagation.arrivals import context_headers, read_arrival
 from ctxwire.propagation.context import RequestContext, trace_for
-from ctxwire.propagation.incoming import pick, read_arrival
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.verifiers import TrustingVerifier, Verifier
 from ctxwire.telemetry.tracing import may_have_sdk
@@ -70,7 +70,9 @@ class ContextMiddleware:
             if scope.get("method") == "OPTIONS" and await answer_preflight(self.app, scope, receive, send):
                 return None
             try:
-                arrival = read_arrival(pick(scope["headers"]), self._verifier, "asgi", required=self._required)
+                arrival = read_arrival(
+                    context_headers(scope["headers"]), self._verifier, "asgi", required=self._required
+                )
             except InvalidToken as error:
                 return await refuse_before(self.app, error, scope, receive, send)
         if arrival is None:

@@ -16,7 +16,7 @@ def inspect(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:8082",
 ) -> None:
     """Serve read-only pages that show what each model call was given, and why. The key is CTXWIRE_INSPECT_KEY."""
-    from ctxwire.asgi.running import announce, free_address, run_and_report
+    from ctxwire.asgi.server import announce, free_address, run_and_report
     from ctxwire.inspector.app import create_inspector
 
     host, _ = free_address("--listen", listen)

@@ -10,7 +10,7 @@ from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, candidate
 from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_and_close
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.prompts import snapshots
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidInput
@@ -73,7 +73,7 @@ def replay(
         _print_prompt(found.prompt, "As it was sent" if found.is_recorded else "Not on record, so assembled now")
 
 
-@of_one_history
+@retry_if_history_changed
 async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     # Several users may have a conversation of one id, and a request's id tells those apart.
     if wanted.conversation_id and (wanted.user_id or not asked.request):

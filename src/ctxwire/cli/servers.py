@@ -14,7 +14,7 @@ from ctxwire.errors import InvalidInput
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.server import create_context_server
-from ctxwire.telemetry.exporting import start_exporting
+from ctxwire.telemetry.exporters import start_exporting
 
 commands = typer.Typer()
 
@@ -52,7 +52,7 @@ def serve(
     metrics_listen: MetricsListen = None,
 ) -> None:
     """Run the context server, through which a service in any language shares the conversation."""
-    from ctxwire.asgi.running import free_address, run_server
+    from ctxwire.asgi.server import free_address, run_server
 
     free_address("--listen", listen)
     if grpc_listen:

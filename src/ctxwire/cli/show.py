@@ -11,7 +11,7 @@ from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, locate, o
 from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_and_close
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.catalog.listing import to_header
-from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.store import Store
 from ctxwire.inspector import lookup
 from ctxwire.inspector.calls import Call, calls_on_record, with_calls
@@ -60,7 +60,7 @@ def show(
         _print_timeline(header, rows, calls, full=full)
 
 
-@of_one_history
+@retry_if_history_changed
 async def _read(
     store: Store, wanted: lookup.Filter, last: int | None, *, whole: bool
 ) -> tuple[Overview, list[Row], list[Call]]:

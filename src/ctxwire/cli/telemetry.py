@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ctxwire.conversation.store import Store
-from ctxwire.telemetry.exporting import flush_exports, start_exporting
+from ctxwire.telemetry.exporters import flush_exports, start_exporting
 
 MetricsListen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics here.")]
 MetricsKey = Annotated[
@@ -27,7 +27,7 @@ async def observed(service: str, store: Store, metrics_listen: str | None) -> As
         stack.push_async_callback(asyncio.to_thread, flush_exports)
         if metrics_listen:
             from ctxwire.asgi.metrics import Metrics
-            from ctxwire.asgi.running import free_address
+            from ctxwire.asgi.server import free_address
 
             free_address("--metrics-listen", metrics_listen)
             await stack.enter_async_context(Metrics(store, None, metrics_listen).listening())

@@ -15,7 +15,7 @@ from ctxwire.conversation.catalog.listing import to_header
 from ctxwire.conversation.log import fields, lifecycle
 from ctxwire.conversation.log.entries import Author, minted_at
 from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.log.reader import message_with_key, of_one_history, read_messages
+from ctxwire.conversation.log.reader import message_with_key, read_messages, retry_if_history_changed
 from ctxwire.conversation.messages import writer
 from ctxwire.conversation.messages.items import Items
 from ctxwire.conversation.messages.reply import Reply, replying
@@ -29,7 +29,7 @@ from ctxwire.conversation.messages.turns import (
     turn_for_request,
 )
 from ctxwire.conversation.messages.writer import Appended
-from ctxwire.conversation.prompts import shared_state, snapshots, summaries
+from ctxwire.conversation.prompts import entities_and_marks, snapshots, summaries
 from ctxwire.conversation.prompts.builder import build_prompt
 from ctxwire.conversation.prompts.request import Request
 from ctxwire.conversation.tenants import Tenant
@@ -267,7 +267,7 @@ class Conversation:
         Raises:
             InvalidInput: There is no such message, or neither mark is given.
         """
-        await shared_state.mark(self._log, message, pinned, feedback)
+        await entities_and_marks.mark(self._log, message, pinned, feedback)
 
     # Turns
 
@@ -420,15 +420,15 @@ class Conversation:
 
     async def add_entities(self, *entities: Entity) -> None:
         """Adds entities for prompts to offer to the model. Adding one again replaces its expiry."""
-        await shared_state.set_entities(self._log, entities, remove=False)
+        await entities_and_marks.set_entities(self._log, entities, remove=False)
 
     async def remove_entities(self, *entities: Entity) -> None:
         """Removes entities, also those that the extractor found."""
-        await shared_state.set_entities(self._log, entities, remove=True)
+        await entities_and_marks.set_entities(self._log, entities, remove=True)
 
     async def entities(self) -> list[Entity]:
         """Returns the entities that were added and have not ended, then the extracted ones, the latest first."""
-        return await shared_state.read_entities(self._log, self._prompts)
+        return await entities_and_marks.read_entities(self._log, self._prompts)
 
     async def set_preference(self, name: str, value: object) -> None:
         """Sets one of the user's preferences for this conversation, or deletes it with None."""
@@ -462,7 +462,7 @@ class Conversation:
         """Unloads documents, and returns the ids of those that were loaded."""
         return await fields.set_documents(self._log, dict.fromkeys(document_ids))
 
-    @of_one_history
+    @retry_if_history_changed
     async def documents(self) -> list[Document]:
         """Returns the loaded documents, in order of id."""
         return await fields.read_documents(self._log, await self._log.head(fields=None))

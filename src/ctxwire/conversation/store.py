@@ -7,9 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from datetime import datetime
 from typing import Any, Self
 
-from ctxwire.assembly.budget.result_weights import check_weights
 from ctxwire.assembly.policies.base import Policy
-from ctxwire.assembly.policies.plans import Plan, Plans
+from ctxwire.assembly.policies.plans import Plan, Plans, check_weights
 from ctxwire.assembly.timeline.extractor import RuleExtractor
 from ctxwire.conversation.catalog.bulk_export import export_all
 from ctxwire.conversation.catalog.erasure import erase

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
 from ctxwire.inspector import pages
@@ -39,7 +39,7 @@ def create_inspector(store: Store, key: str) -> ASGIApp:
     style = (files("ctxwire.inspector") / "style.css").read_bytes()
     app = Starlette(
         routes=[
-            *(Route(path, of_one_history(page)) for path, page in _PAGES.items()),
+            *(Route(path, retry_if_history_changed(page)) for path, page in _PAGES.items()),
             Route("/style.css", lambda _: Response(style, media_type="text/css")),
             Route("/healthz", lambda _: PlainTextResponse("ok")),
         ],

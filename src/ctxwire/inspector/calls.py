@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ctxwire.assembly.prompt import Decision, Reason, Snapshot
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.prompts import prompt_records, snapshots
-from ctxwire.conversation.prompts.prompt_records import Record
+from ctxwire.conversation.prompts.prompt_records import PromptRecord
 from ctxwire.conversation.prompts.reports import OUTCOME_OF
 from ctxwire.inspector.rows import Row, Rows
 
@@ -63,7 +63,7 @@ class Shortened(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Call:
     snapshot: Snapshot
-    record: Record
+    record: PromptRecord
 
     @property
     def service(self) -> str:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 from ctxwire.model.values import check_number
+from ctxwire.propagation.arrivals import as_text, context_headers, read_arrival
 from ctxwire.propagation.context import bind_context, current_token, job_context, outgoing_headers
-from ctxwire.propagation.incoming import as_text, pick, read_arrival
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, TURN_HEADER, ContextToken
 from ctxwire.propagation.verifiers import Verifier
@@ -62,7 +62,7 @@ def extract(
     """
     check_number("grace", grace)
     pairs = carrier.items() if isinstance(carrier, Mapping) else carrier or ()
-    headers = pick((name.lower(), value) for name, value in pairs if isinstance(name, str | bytes))
+    headers = context_headers((name.lower(), value) for name, value in pairs if isinstance(name, str | bytes))
     verifier = Verifier(given_or_from_env(keyring), audience, grace)
     arrival = read_arrival(headers, verifier, "extract", required=required)
     credential, parent, _ = arrival or (None, None, None)

@@ -13,8 +13,8 @@ def has_transports(client: object) -> bool:
 
 def wrap_transports(client: Any, wrap: Callable[[Any], object]) -> None:
     """Replaces the client's own transport, and each mounted one such as a proxy's, with what `wrap` returns for it."""
-    client._transport = wrap(client._transport)  # noqa: SLF001, RUF100
-    mounts = client._mounts  # noqa: SLF001, RUF100
+    client._transport = wrap(client._transport)  # noqa: SLF001
+    mounts = client._mounts  # noqa: SLF001
     for pattern, transport in mounts.items():
         # None stands for the client's own transport.
         if transport is not None:

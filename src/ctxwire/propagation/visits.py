@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import ParamSpec, TypeVar
 
+from ctxwire.propagation.arrivals import Arrival
 from ctxwire.propagation.context import job_context
-from ctxwire.propagation.incoming import Arrival
 
 P = ParamSpec("P")
 T = TypeVar("T")

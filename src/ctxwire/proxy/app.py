@@ -37,7 +37,7 @@ from ctxwire.proxy.http.relay import Relay, raw_path
 from ctxwire.proxy.http.routes import Routes
 from ctxwire.proxy.http.upstreams import Upstreams
 from ctxwire.proxy.store import open_store
-from ctxwire.telemetry.exporting import flush_exports
+from ctxwire.telemetry.exporters import flush_exports
 
 # A page of another origin can read only the response headers that CORS exposes.
 _EXPOSED_HEADERS = ("X-Conversation-Id", "X-Request-Id", "Retry-After", "Idempotent-Replayed", "X-Should-Retry")

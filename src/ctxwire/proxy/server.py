@@ -6,13 +6,13 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from ctxwire.asgi.running import collect_seldom, free_address, run_server
+from ctxwire.asgi.server import collect_seldom, free_address, run_server
 from ctxwire.errors import InvalidConfig
 from ctxwire.proxy import create_gateway
 from ctxwire.proxy.app import Gateway
 from ctxwire.proxy.config import Config
 from ctxwire.proxy.config_file import errors_at, load_config
-from ctxwire.telemetry.exporting import start_exporting
+from ctxwire.telemetry.exporters import start_exporting
 from ctxwire.telemetry.prometheus import shared_by_workers
 
 # Workers are new processes, which read the config again.

@@ -20,7 +20,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.server import http, openapi, rpc
-from ctxwire.telemetry.exporting import flush_exports
+from ctxwire.telemetry.exporters import flush_exports
 
 
 def build_app(

@@ -23,7 +23,7 @@ _FRESH_SECONDS = 90
 _is_exposed = False
 
 
-def are_on() -> bool:
+def is_counting() -> bool:
     """Returns whether anything reads the metrics, so that a caller can skip working out their values."""
     return _is_exposed or is_metering()
 

@@ -57,7 +57,7 @@ def recording_hops(app: ASGIApp, name: str, hop_file: Path) -> ASGIApp:
 
 
 def run_app(module: str, socket_fd: str, hop_file: str) -> None:
-    from ctxwire.telemetry.exporting import flush_exports, start_exporting
+    from ctxwire.telemetry.exporters import flush_exports, start_exporting
 
     def stop() -> None:
         flush_exports()

@@ -5,7 +5,7 @@ from typing import Any
 from ctxwire.conversation.log.entries import Entry, to_datetime
 from ctxwire.conversation.log.lifecycle import to_retention
 from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
-from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.model.fields import DOCUMENT
 from ctxwire.model.values import to_json
 from ctxwire.storage.backend import Page, Read
@@ -15,7 +15,7 @@ from ctxwire.storage.records import Commit, Record, commits_in
 EXPORT_FORMAT = 1
 
 
-@of_one_history
+@retry_if_history_changed
 async def export_line(log: Log) -> str | None:
     """Returns the line with its line break, or None if there is no such conversation."""
     page = await log.head()

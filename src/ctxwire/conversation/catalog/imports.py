@@ -18,7 +18,7 @@ from ctxwire.conversation.log import fields
 from ctxwire.conversation.log.entries import Author, Change
 from ctxwire.conversation.log.lifecycle import to_days
 from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.prompts import shared_state
+from ctxwire.conversation.prompts import entities_and_marks
 from ctxwire.conversation.tenants import Tenants
 from ctxwire.conversation.tools import result_parts
 from ctxwire.errors import CtxwireError, InvalidInput, StoreUnavailable, VersionConflict
@@ -143,7 +143,7 @@ async def _add_field(log: Log, change: Change, entry_id: str, given: dict[str, A
     if name.startswith(ENTITY) and value is not None:
         exported = ExportedEntity.model_validate(value)
         entity = Entity(exported.type, exported.value, expires_at=exported.expires_at)
-        name, value = await shared_state.as_field(log, entity)
+        name, value = await entities_and_marks.as_field(log, entity)
     else:
         value = await fields.scrubbed(log, name, value)
     if name.startswith(DOCUMENT) and value is not None:

@@ -21,7 +21,7 @@ _DERIVED_BYTES = 4 * 2**20
 _DERIVED_OVERHEAD = 300
 
 
-class Seen(NamedTuple):
+class CachedEntry(NamedTuple):
     """A decoded entry, with the bytes that it takes in memory."""
 
     id: str
@@ -40,7 +40,7 @@ class View:
     lineage: tuple[str, int]
     tip: Tip
     suspends_at: int = 0
-    entries: dict[int, Seen] = field(default_factory=dict)
+    entries: dict[int, CachedEntry] = field(default_factory=dict)
     size: int = _EMPTY_VIEW_BYTES
     _slots: dict["Slot[Any]", tuple[Any, int]] = field(default_factory=dict)
 
@@ -101,7 +101,7 @@ class Cache:
                 self._drop_suspended(page.now)
         return view
 
-    def fill(self, name: str, view: View, entries: dict[int, Seen]) -> None:
+    def fill(self, name: str, view: View, entries: dict[int, CachedEntry]) -> None:
         """Adds decoded entries to a view."""
         with self._lock:
             added = sum(seen.size for version, seen in entries.items() if version not in view.entries)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from ctxwire.conversation.log.cache import Seen, View
+from ctxwire.conversation.log.cache import CachedEntry, View
 from ctxwire.conversation.log.entries import Entry, to_message
 from ctxwire.conversation.log.log import ENTRIES_PER_READ, HistoryChanged, Log
 from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden
@@ -32,7 +32,7 @@ _FIRST_TAIL = 32
 _GROWTH = 4
 
 
-def of_one_history(read: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+def retry_if_history_changed(read: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
     """Makes a function that reads more than once begin again if the history changed under it."""
 
     @functools.wraps(read)
@@ -47,7 +47,7 @@ def of_one_history(read: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]
     return again_if_changed
 
 
-@of_one_history
+@retry_if_history_changed
 async def read_messages(
     log: Log,
     *,
@@ -103,7 +103,7 @@ async def read_tail(log: Log, stops: Callable[[Message], bool], *, before: int |
         count *= _GROWTH
 
 
-@of_one_history
+@retry_if_history_changed
 async def message_with_key(log: Log, key: str) -> Message | None:
     """Returns the last entry of the write that has this idempotency key, if that is a message."""
     page = await log.read(Read(renew=log.renew, key=fingerprint(key.encode())))
@@ -164,7 +164,7 @@ def spans_over(versions: Iterable[int]) -> list[range]:
 
 async def _decode(log: Log, page: Page, view: View, records: list[Record], hidden: list[int]) -> None:
     """Puts records in the view, with the tool results that are stored apart from them."""
-    decoded: dict[int, Seen] = {}
+    decoded: dict[int, CachedEntry] = {}
     with_artifacts: list[tuple[Record, Entry]] = []
     for record in records:
         if record.version in view.entries or (hidden and is_hidden(record.version, hidden)):
@@ -180,14 +180,14 @@ async def _decode(log: Log, page: Page, view: View, records: list[Record], hidde
     log.cache.fill(log.name, view, decoded)
 
 
-def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Seen:
+def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> CachedEntry:
     if entry["kind"] != "message":
-        return Seen(record.id, None, _OVERHEAD + _memory_of(entry), entry, record.stored_at)
+        return CachedEntry(record.id, None, _OVERHEAD + _memory_of(entry), entry, record.stored_at)
     message = to_message(record, entry, artifacts)
     size = _OVERHEAD + _memory_of(entry["message"])
     if "metadata" in entry:
         size += _memory_of(entry["metadata"])
-    return Seen(record.id, message, size)
+    return CachedEntry(record.id, message, size)
 
 
 def _memory_of(value: Any) -> int:

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from ctxwire.conversation.log.cache import Seen
+from ctxwire.conversation.log.cache import CachedEntry
 from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
-from ctxwire.conversation.log.reader import load_entries, of_one_history, open_view
+from ctxwire.conversation.log.reader import load_entries, open_view, retry_if_history_changed
 from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden
 from ctxwire.conversation.runtime.threads import is_large, run
 from ctxwire.model.messages import ChatMessage, check_message
@@ -55,7 +55,7 @@ class Items:
         if change:
             await self._log.commit(change, expect_version=expect_version)
 
-    @of_one_history
+    @retry_if_history_changed
     async def read(self, *, last: int | None = None) -> tuple[int, list[Item]]:
         """Returns the conversation's version, and its visible items, oldest first: all, or the `last` few."""
         step = ENTRIES_PER_READ if last is None else min(last + _SPARE_ENTRIES, ENTRIES_PER_READ)
@@ -83,7 +83,7 @@ class Items:
         if await self._log.head():
             await self.append(rewind_to=0)
 
-    def _item_in(self, seen: Seen, version: int) -> Item | None:
+    def _item_in(self, seen: CachedEntry, version: int) -> Item | None:
         if seen.message:
             native = seen.message.metadata.get(self._framework)
             # Another writer may have a note of its own under this name.

@@ -14,7 +14,7 @@ from ctxwire.model import limits
 from ctxwire.model.messages import MessageLike, check_message
 from ctxwire.model.tools import ToolCall, calls_in
 from ctxwire.model.values import check_count, from_json, to_json
-from ctxwire.telemetry.instruments import are_on
+from ctxwire.telemetry.instruments import is_counting
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ async def append(
 
     await run(add_all, in_thread=is_large(stored))
     version, replayed, write_id = await log.commit(change, key=key, expect_version=expect_version)
-    if are_on() and rewind_to is None and not replayed:
+    if is_counting() and rewind_to is None and not replayed:
         await reply_use.after_append(log, stored, version)
     # From the messages as given, since a tool needs the arguments that redaction hides.
     calls: list[ToolCall] = []

@@ -10,10 +10,11 @@
 import secrets
 from functools import partial
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ctxwire.assembly.assemble import Assembled, assemble
-from ctxwire.assembly.budget.fitter import Fitter
+from ctxwire.assembly.chat_types import PromptMessage
+from ctxwire.assembly.fitting.fitter import Fitter
 from ctxwire.assembly.job import Job, question_at, turn_start
 from ctxwire.assembly.layout.frames import Written
 from ctxwire.assembly.layout.layout import Layout
@@ -23,7 +24,7 @@ from ctxwire.assembly.prompt import Budget, Prompt, Snapshot, hash_of
 from ctxwire.assembly.timeline.timeline import History
 from ctxwire.conversation.log.lifecycle import status_of
 from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.prompts import prompt_records, reply_use, reports, summaries
 from ctxwire.conversation.prompts.documents import profile_documents, read_documents
 from ctxwire.conversation.prompts.loading import LoadedConversation, load_conversation
@@ -76,7 +77,7 @@ async def build_prompt(log: Log, settings: PromptSettings, request: Request, ver
         return prompt
 
 
-@of_one_history
+@retry_if_history_changed
 async def _build(log: Log, settings: PromptSettings, request: Request, version: int | None) -> Prompt:
     conversation = await load_conversation(
         log, settings.extractor, model=request.model, encoding=request.encoding, version=version
@@ -216,4 +217,4 @@ def _render(log: Log, job: Job, assembled: Assembled, policy_name: str, overhead
         expired_entities=[f"{entity.type}: {entity.value}" for entity in layout.ended[-_MOST_EXPIRED_ENTITIES:]],
         hash=hash_of(messages),
     )
-    return Prompt(messages, sum(assembled.tokens.values()), snapshot)
+    return Prompt(cast(list[PromptMessage], messages), sum(assembled.tokens.values()), snapshot)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ctxwire.assembly.timeline.state import Moment
 from ctxwire.assembly.timeline.timeline import History, Timeline
 from ctxwire.conversation.log import fields
-from ctxwire.conversation.log.cache import Memo, Seen, Slot, View
+from ctxwire.conversation.log.cache import CachedEntry, Memo, Slot, View
 from ctxwire.conversation.log.entries import to_datetime
 from ctxwire.conversation.log.lifecycle import status_of
 from ctxwire.conversation.log.log import Log
@@ -60,7 +60,7 @@ class _CachedTimeline:
     def is_busy(self) -> bool:
         return self._lock.locked()
 
-    def advance(self, entries: Mapping[int, Seen], last_version: int) -> History:
+    def advance(self, entries: Mapping[int, CachedEntry], last_version: int) -> History:
         """Adds the entries up to `last_version`. The history goes further if another thread has added more."""
         with self._lock:
             timeline = self._timeline

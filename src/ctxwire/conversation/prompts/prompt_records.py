@@ -35,7 +35,6 @@ from ctxwire.storage.naming import fingerprint
 logger = logging.getLogger("ctxwire")
 
 PromptRecord = dict[str, Any]
-Record = PromptRecord
 
 FORMAT = 1
 # For a shorter text, a reference and a value of its own would save little.

@@ -19,7 +19,7 @@ from ctxwire.model.messages import ChatMessage, text_of
 from ctxwire.model.tools import calls_in
 from ctxwire.ranking import plain_words
 from ctxwire.telemetry import metrics
-from ctxwire.telemetry.instruments import are_on
+from ctxwire.telemetry.instruments import is_counting
 
 _JUDGED_PARTS = ("recalled", "summary")
 # Only the start of a reply is read, so that a long one costs no more.
@@ -49,7 +49,7 @@ _WAITING_PROMPT = Slot[_WaitingPrompt]()
 
 async def after_prompt(log: Log, view: View, layout: Layout, prompt: Prompt) -> None:
     """Has this prompt wait for its reply, and judges the reply to the last one if that is still waiting."""
-    if not are_on():
+    if not is_counting():
         return
     snapshot = prompt.snapshot
     previous = view.get(_WAITING_PROMPT)

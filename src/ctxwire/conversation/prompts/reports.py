@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from typing import cast
 
 from opentelemetry.trace import Span
 
@@ -14,7 +15,7 @@ from ctxwire.errors import LimitExceeded
 from ctxwire.model.messages import ChatMessage
 from ctxwire.propagation.context import current_token
 from ctxwire.telemetry import content, metrics
-from ctxwire.telemetry.instruments import are_on
+from ctxwire.telemetry.instruments import is_counting
 from ctxwire.telemetry.logs import log_figures
 from ctxwire.telemetry.tracing import Trace
 
@@ -58,7 +59,7 @@ def report(prompt: Prompt, plan: Plan) -> None:
             "trace_id": trace.trace_id if trace else None,
         }
         log_figures(logger, "prompt", {**ids, **_figures(prompt)})
-    if are_on():
+    if is_counting():
         _add_to_metrics(prompt, plan)
 
 
@@ -67,7 +68,7 @@ async def describe(span: Span, log: Log, request: Request, prompt: Prompt) -> No
     span.set_attributes({f"ctxwire.{name}": value for name, value in _figures(prompt).items() if value is not None})
     if request.model:
         span.set_attribute("gen_ai.request.model", request.model)
-    await capture(span, "gen_ai.input.messages", log, prompt.messages)
+    await capture(span, "gen_ai.input.messages", log, cast(list[ChatMessage], prompt.messages))
 
 
 async def capture(on: Span, attribute: str, log: Log, messages: list[ChatMessage], **beside: object) -> None:

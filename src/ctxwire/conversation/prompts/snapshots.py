@@ -8,7 +8,7 @@ from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot
 from ctxwire.assembly.timeline.state import Moment
 from ctxwire.conversation.log.log import HistoryChanged, Log
-from ctxwire.conversation.log.reader import load_entries, of_one_history, open_view, spans_over
+from ctxwire.conversation.log.reader import load_entries, open_view, retry_if_history_changed, spans_over
 from ctxwire.conversation.prompts import prompt_records
 from ctxwire.conversation.prompts.builder import compose
 from ctxwire.conversation.prompts.loading import load_conversation
@@ -51,7 +51,7 @@ async def texts_of(log: Log, recorded: PromptRecord) -> dict[str, Any] | None:
     return {name: unpack(value) for name, value in stored.items()}
 
 
-@of_one_history
+@retry_if_history_changed
 async def replay(
     log: Log,
     settings: PromptSettings,

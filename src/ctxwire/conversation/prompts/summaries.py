@@ -16,7 +16,7 @@ from ctxwire.assembly.prompt import Snapshot
 from ctxwire.assembly.timeline.timeline import History
 from ctxwire.conversation.log.entries import Author
 from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.log.reader import of_one_history
+from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.prompts.loading import LoadedConversation, load_conversation
 from ctxwire.conversation.prompts.settings import PromptSettings
 from ctxwire.conversation.runtime.shield import once_shielded
@@ -69,7 +69,7 @@ def start_if_due(
         settings.background.start(("summary", log.name), "A summary", work)
 
 
-@of_one_history
+@retry_if_history_changed
 async def newest_summary(log: Log, settings: PromptSettings) -> Summary | None:
     """Returns the newest summary, or None if the conversation has none."""
     conversation = await load_conversation(log, settings.extractor)
@@ -88,7 +88,7 @@ def _has_backlog(history: History) -> bool:
     return bool(backlog_of(history).units)
 
 
-@of_one_history
+@retry_if_history_changed
 async def _try_to_summarise(
     log: Log, settings: PromptSettings, needs_summary: Callable[[History], bool], parent: Context | None = None
 ) -> bool:

@@ -9,11 +9,12 @@ import grpc
 from grpc import StatusCode
 
 from ctxwire.asgi.problems import own_error, problem_of
+from ctxwire.conversation.blocking import BlockingStore
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
 from ctxwire.guard import Guard
+from ctxwire.propagation.arrivals import Arrival, context_headers
 from ctxwire.propagation.context import RequestContext, trace_for
-from ctxwire.propagation.incoming import Arrival, pick
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.visits import Visit
 
@@ -39,7 +40,7 @@ class _Interceptor:
         self,
         *,
         keyring: Keyring | None = None,
-        store: Store | None = None,
+        store: Store | BlockingStore | None = None,
         required: bool | None = None,
         audience: str | None = None,
         exempt: Iterable[str] = (),
@@ -51,7 +52,7 @@ class _Interceptor:
             return None
 
         def arrive() -> Arrival | None:
-            return self._guard.admit(call.method, pick(call.invocation_metadata or ()))
+            return self._guard.admit(call.method, context_headers(call.invocation_metadata or ()))
 
         requests = "stream" if handler.request_streaming else "unary"
         responses = "stream" if handler.response_streaming else "unary"

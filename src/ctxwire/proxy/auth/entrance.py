@@ -15,8 +15,8 @@ from ctxwire.asgi.gateway import GatewayMiddleware
 from ctxwire.asgi.problems import Unauthenticated, refuse
 from ctxwire.errors import InvalidInput, InvalidToken
 from ctxwire.model.identity import Identity
+from ctxwire.propagation.arrivals import context_headers, read_token
 from ctxwire.propagation.context import RequestContext, Turn
-from ctxwire.propagation.incoming import pick, read_token
 from ctxwire.propagation.signed_identity import IDENTITY_HEADER, Credential, decode_identity
 from ctxwire.propagation.token import TOKEN_HEADER, ContextToken, decode_token
 from ctxwire.propagation.verifiers import Verifier
@@ -135,7 +135,7 @@ class ModelEntrance(Entrance):
     def _verified_token(self, connection: HTTPConnection) -> tuple[ContextToken, Turn | None]:
         """Returns the token as it came. A new one would be younger than an erasure that this one is older than."""
         sent: Headers = connection.scope[_SENT]
-        return read_token(pick(sent.raw), Verifier(self._keyring, self._audience))
+        return read_token(context_headers(sent.raw), Verifier(self._keyring, self._audience))
 
 
 def _unverified_claims(sent: Headers) -> Iterator[Credential]:

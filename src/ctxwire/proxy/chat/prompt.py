@@ -41,4 +41,4 @@ async def assemble_prompt(
     if ends_with_result and prompt.snapshot.decisions[-1].reason == "stray":
         # The prompt leaves it out, so the model would answer without it.
         raise InvalidInput("The last tool message answers no call of this conversation. Send the call with it.")
-    return [*instructions, *prompt.messages[len(stand_in) :]]
+    return [*instructions, *map(dict, prompt.messages[len(stand_in) :])]

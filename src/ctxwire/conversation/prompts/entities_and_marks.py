@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ctxwire.assembly.timeline.state import live_entities
 from ctxwire.conversation.log import fields
 from ctxwire.conversation.log.log import Log
-from ctxwire.conversation.log.reader import of_one_history, read_messages
+from ctxwire.conversation.log.reader import read_messages, retry_if_history_changed
 from ctxwire.conversation.prompts.loading import load_conversation
 from ctxwire.conversation.prompts.settings import PromptSettings
 from ctxwire.errors import InvalidInput
@@ -47,7 +47,7 @@ async def as_field(log: Log, entity: Entity) -> tuple[str, dict[str, str]]:
     return name, value
 
 
-@of_one_history
+@retry_if_history_changed
 async def read_entities(log: Log, settings: PromptSettings) -> list[Entity]:
     """Returns the entities that were added and have not ended, then those that were extracted. The latest is first."""
     conversation = await load_conversation(log, settings.extractor)

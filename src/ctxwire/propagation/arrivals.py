@@ -29,7 +29,7 @@ def as_text(given: object) -> str:
     return given.decode("latin-1") if isinstance(given, bytes) else str(given)
 
 
-def pick(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
+def context_headers(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
     """Returns the headers that carry a context, from pairs of text or bytes whose names are in lower case."""
     headers: dict[str, str] = {}
     for given, value in pairs:

@@ -14,7 +14,7 @@ from tests.support.servers import accepts_connections, free_port, wait_until
 PROGRAM = """
 import asyncio, sys
 from starlette.responses import PlainTextResponse
-from ctxwire.asgi.running import run_server
+from ctxwire.asgi.server import run_server
 
 ticks = 0
 
@@ -80,12 +80,13 @@ def make_app():
     return Starlette(routes=[Route("/healthz", PlainTextResponse(str(os.getpid())))], lifespan=lifespan)
 
 if __name__ == "__main__":
-    from ctxwire.asgi import running, workers
+    from ctxwire.asgi import server
+    from ctxwire.asgi import workers
 
     signal.signal(signal.SIGUSR1, lambda *_: setattr(workers, "_LOOKS_UNTIL_HUNG", 3))
     signal.signal(signal.SIGUSR2, lambda *_: setattr(workers, "_LOOKS_UNTIL_HUNG", 10_000))
     count = int(sys.argv[2])
-    running.run_server("test", make_app() if count == 1 else "gated:make_app", sys.argv[1], workers=count)
+    server.run_server("test", make_app() if count == 1 else "gated:make_app", sys.argv[1], workers=count)
 """
 
 

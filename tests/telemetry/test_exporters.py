@@ -9,7 +9,7 @@ import pytest
 
 from ctxwire import InvalidConfig
 from ctxwire.cli.demo.deployment import APPS
-from ctxwire.telemetry.exporting import start_exporting
+from ctxwire.telemetry.exporters import start_exporting
 from ctxwire.telemetry.providers import is_metering, is_tracing
 from ctxwire.testing import signed_headers
 from tests.proxy.support import ALICE, KEYRING, gateway_command, running
