@@ -16,7 +16,7 @@ from ctxwire.storage.redis.permissions import missing_permissions
 from ctxwire.storage.redis.url import Server, describe
 from ctxwire.storage.sql.migrations import revision_of
 from ctxwire.storage.sql.schema import REVISION, metadata
-from ctxwire.storage.tiers.hot import Hot
+from ctxwire.storage.tiers.redis_tier import RedisTier
 
 Level = Literal["ok", "warning", "problem"]
 Advice = tuple[Level, str]
@@ -46,7 +46,7 @@ async def examine(url: str, archive: str | None, replicas: int) -> list[Finding]
             findings.append(Finding("Cluster", "problem", "Some slots have no owner. Run redis-cli --cluster fix."))
         for primary in sorted(filter(None, set(layout))):
             findings += await _examine_shard(client, primary, has_archive=archive is not None, wanted=replicas)
-        hot = Hot(client, Timing(ttl=None, suspend_after=0, timeout=_TIMEOUT, clock=None))
+        hot = RedisTier(client, Timing(ttl=None, suspend_after=0, timeout=_TIMEOUT, clock=None))
         if overdue := (await hot.unarchived(_OVERDUE))[0]:
             advice = f"{len(overdue):,} have waited over a minute to be archived. Check that an archiver is running."
             findings.append(Finding("Conversations", "problem", advice))

@@ -49,11 +49,11 @@ def open_tiers(
 ) -> "TieredBackend":
     from ctxwire.storage.tiers.archive import Archive
     from ctxwire.storage.tiers.backend import TieredBackend
-    from ctxwire.storage.tiers.hot import Hot
+    from ctxwire.storage.tiers.redis_tier import RedisTier
 
     if is_sqlite(url):
         raise InvalidConfig("An archive goes behind Redis. SQLite needs none, since it keeps conversations for good.")
-    hot = Hot(open_redis(url, timing.timeout, replicas), timing)
+    hot = RedisTier(open_redis(url, timing.timeout, replicas), timing)
     cold = Archive(open_database(archive, timing.timeout), timing)
     return TieredBackend(hot, cold, write_through=write_through, archiver=archiver)
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from ctxwire import Document, IdempotencyConflict, InvalidConfig, Store
-from ctxwire.storage.tiers import syncing
+from ctxwire.storage.tiers import syncer
 from tests.support.archives import count_rows, late_archiver
 from tests.support.chat import alice, calling, contents, everything, fill, orders, result, user
 from tests.support.keys import conversation_keys
@@ -84,9 +84,9 @@ async def test_archivers_at_once_store_each_entry_once(open_store, store, server
 
 
 async def test_more_conversations_than_one_transaction_takes_are_all_archived(store, server, archive, monkeypatch):
-    monkeypatch.setattr(syncing, "_CONVERSATIONS", 3)
+    monkeypatch.setattr(syncer, "_CONVERSATIONS", 3)
     # So that each needs a second round, too.
-    monkeypatch.setattr(syncing, "_ENTRIES_PER_CALL", 1)
+    monkeypatch.setattr(syncer, "_ENTRIES_PER_CALL", 1)
     for text in "ab":
         await asyncio.gather(*(alice(store, f"c{n}").append(user(text)) for n in range(20)))
     await store.flush()
@@ -138,7 +138,7 @@ async def test_redis_keeps_a_tail_and_reads_page_through_the_tiers(open_store, s
 
 
 async def test_the_tail_is_bounded_in_bytes_too(store, conversation, server, monkeypatch):
-    for module in "hot", "archive":
+    for module in "redis_tier", "archive":
         monkeypatch.setattr(f"ctxwire.storage.tiers.{module}.TAIL_BYTES", 1000)
     await conversation.append(user("a"))
     await conversation.append(calling("c"), result("c", str(orders())))

@@ -34,7 +34,7 @@ from ctxwire.storage.redis.lane import Word
 from ctxwire.storage.redis.queue import Stream
 
 _WRITE, _READ, _LEASE, _SWAP, _DROP = map(Script, ("write", "read", "lease", "swap", "drop"))
-_KEEP, _KEPT, _MEND = map(Script, ("keep", "kept", "mend"))
+_KEEP, _KEPT, _MEND = map(Script, ("add_prompt", "find_prompts", "mend"))
 _JSON = {False: "false", True: "true"}
 
 # A script's arguments by name, or as the members of a JSON object.

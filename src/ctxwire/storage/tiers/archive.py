@@ -12,9 +12,9 @@ from ctxwire.storage.records import START, WRITE_ID_LENGTH, Tip, commits_in
 from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
 from ctxwire.storage.sql.schema import entries, erased
-from ctxwire.storage.tiers.absorbing import absorb
 from ctxwire.storage.tiers.fences import review_time
-from ctxwire.storage.tiers.parcels import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail, Verdict
+from ctxwire.storage.tiers.intake import absorb
+from ctxwire.storage.tiers.transfers import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail, Verdict
 
 # Longer than any write is repeated, and how long an erasure is remembered by its user's key.
 _MINUTE = 60_000

@@ -12,8 +12,8 @@ from ctxwire.errors import ConversationDamaged, StoreUnavailable
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Scope
 from ctxwire.storage.tiers.courier import Courier
-from ctxwire.storage.tiers.hot import Hot
-from ctxwire.storage.tiers.syncing import Synced, Syncer
+from ctxwire.storage.tiers.redis_tier import RedisTier
+from ctxwire.storage.tiers.syncer import Synced, Syncer
 
 T = TypeVar("T")
 Work = Callable[[], Awaitable[object]]
@@ -42,7 +42,7 @@ class Chore(NamedTuple):
 
 
 class Archiver:
-    def __init__(self, hot: Hot, syncer: Syncer, courier: Courier, *, in_background: bool) -> None:
+    def __init__(self, hot: RedisTier, syncer: Syncer, courier: Courier, *, in_background: bool) -> None:
         self._hot = hot
         self._syncer = syncer
         self._courier = courier

@@ -15,9 +15,9 @@ from ctxwire.storage.sql.prompts import find_prompts
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.archiver import Archiver
 from ctxwire.storage.tiers.courier import Courier
-from ctxwire.storage.tiers.hot import Hot, base_of
-from ctxwire.storage.tiers.sweeping import Rule, reopen_reviews, sweep
-from ctxwire.storage.tiers.syncing import Syncer
+from ctxwire.storage.tiers.redis_tier import RedisTier, base_of
+from ctxwire.storage.tiers.retention import Rule, reopen_reviews, sweep
+from ctxwire.storage.tiers.syncer import Syncer
 from ctxwire.storage.tiers.write_through import WriteThrough
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _REVIEW_SECONDS = 600
 
 
 class TieredBackend:
-    def __init__(self, hot: Hot, archive: Archive, *, write_through: bool, archiver: bool) -> None:
+    def __init__(self, hot: RedisTier, archive: Archive, *, write_through: bool, archiver: bool) -> None:
         self.hot = hot
         self.archive = archive
         self._syncer = Syncer(hot, archive)

@@ -10,7 +10,7 @@ from ctxwire.storage.naming import user_key_in
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.postgres import Postgres, lock_id
 from ctxwire.storage.sql.wire import Wire
-from ctxwire.storage.tiers.parcels import Backlog
+from ctxwire.storage.tiers.transfers import Backlog
 
 # $1 is JSON with the rows of each conversation under its name, $2 the names, and $3 the bytes that the rows point into.
 # An array for each column would take longer to encode than to commit, and would need joins whose plan can go wrong.

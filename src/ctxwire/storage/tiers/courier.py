@@ -11,7 +11,7 @@ from ctxwire.storage.prompts import Placed, Recording
 from ctxwire.storage.sql.prompts import add_prompts
 from ctxwire.storage.sql.rows import Rows
 from ctxwire.storage.tiers.archive import Archive
-from ctxwire.storage.tiers.syncing import Syncer
+from ctxwire.storage.tiers.syncer import Syncer
 
 logger = logging.getLogger("ctxwire")
 

@@ -10,9 +10,9 @@ from ctxwire.storage.records import WRITE_ID_LENGTH
 from ctxwire.storage.redis.client import in_batches
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.archiver import Archiver
-from ctxwire.storage.tiers.hot import Hot
-from ctxwire.storage.tiers.parcels import Backlog
-from ctxwire.storage.tiers.syncing import Synced
+from ctxwire.storage.tiers.redis_tier import RedisTier
+from ctxwire.storage.tiers.syncer import Synced
+from ctxwire.storage.tiers.transfers import Backlog
 
 if TYPE_CHECKING:
     from ctxwire.storage.tiers.continuation import Continuer
@@ -28,7 +28,7 @@ _PARTS_OF_A_CROWD = 3
 class WriteThrough:
     """A write that continues the archive's log takes one statement on PostgreSQL. The archiver takes the rest."""
 
-    def __init__(self, hot: Hot, archive: Archive, archiver: Archiver) -> None:
+    def __init__(self, hot: RedisTier, archive: Archive, archiver: Archiver) -> None:
         self._hot = hot
         self._database = archive.database
         self._archiver = archiver
@@ -75,7 +75,7 @@ class _Waiting(NamedTuple):
 class _Line:
     """The writes of one event loop. Those that come while one commit is under way share the next."""
 
-    def __init__(self, hot: Hot, continuer: "Continuer", patience: float) -> None:
+    def __init__(self, hot: RedisTier, continuer: "Continuer", patience: float) -> None:
         self._hot = hot
         self._continuer = continuer
         self._patience = patience

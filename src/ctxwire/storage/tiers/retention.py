@@ -10,7 +10,7 @@ from ctxwire.storage.records import DAY, FOREVER
 from ctxwire.storage.sql.rows import HeadRow, Rows
 from ctxwire.storage.sql.schema import conversations, lapsing, swept
 from ctxwire.storage.tiers.archive import Archive, locked_head
-from ctxwire.storage.tiers.hot import Hot
+from ctxwire.storage.tiers.redis_tier import RedisTier
 
 # From a conversation's address to its days, FOREVER, or None if that cannot be said now.
 Rule = Callable[[str], Awaitable[int | None]]
@@ -19,7 +19,7 @@ _AT_ONCE = 200
 _HOUR = 3_600_000
 
 
-async def sweep(hot: Hot, archive: Archive, rule: Rule | None) -> int:
+async def sweep(hot: RedisTier, archive: Archive, rule: Rule | None) -> int:
     """Returns how many were deleted. With no rule, those with no retention of their own are left as they are."""
     now = await archive.transact(_clear_lapsed)
     due = select(conversations).where(conversations.c.archived, conversations.c.review_at <= now).limit(_AT_ONCE)

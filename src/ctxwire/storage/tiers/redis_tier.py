@@ -12,14 +12,14 @@ from ctxwire.storage.redis.client import RedisClient, Script, in_batches
 from ctxwire.storage.redis.keys import key_in
 from ctxwire.storage.redis.lane import Word
 from ctxwire.storage.redis.url import Server
-from ctxwire.storage.tiers.parcels import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail
+from ctxwire.storage.tiers.transfers import TAIL_BYTES, TAIL_ENTRIES, Backlog, Tail
 
 _BACKLOG, _CONFIRM, _DISTRUST, _RESTORE, _BUCKETS = map(
     Script, ("backlog", "confirm", "distrust", "restore", "buckets")
 )
 
 
-class Hot(RedisBackend):
+class RedisTier(RedisBackend):
     def __init__(self, client: RedisClient, timing: Timing) -> None:
         super().__init__(client, timing, tiered=True)
 

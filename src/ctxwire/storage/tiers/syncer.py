@@ -12,8 +12,8 @@ from ctxwire.model.identity import Address
 from ctxwire.storage.naming import parse_address
 from ctxwire.storage.records import WRITE_ID_LENGTH
 from ctxwire.storage.tiers.archive import Archive
-from ctxwire.storage.tiers.hot import Hot
-from ctxwire.storage.tiers.parcels import Backlog, Verdict
+from ctxwire.storage.tiers.redis_tier import RedisTier
+from ctxwire.storage.tiers.transfers import Backlog, Verdict
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class _Progress:
 class Syncer:
     """Safe beside any number of others, and at whatever point it is killed."""
 
-    def __init__(self, hot: Hot, archive: Archive) -> None:
+    def __init__(self, hot: RedisTier, archive: Archive) -> None:
         self._hot = hot
         self._archive = archive
 

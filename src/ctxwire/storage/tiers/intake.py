@@ -7,7 +7,7 @@ from ctxwire.storage.records import START, Commit, Tip, tip_of
 from ctxwire.storage.sql.rows import HeadRow, Rows
 from ctxwire.storage.sql.schema import entries
 from ctxwire.storage.tiers.fences import is_fenced, review_time
-from ctxwire.storage.tiers.parcels import Backlog, Verdict
+from ctxwire.storage.tiers.transfers import Backlog, Verdict
 
 
 def absorb(rows: Rows, head: HeadRow, backlog: Backlog, *, merging: bool) -> Verdict:
