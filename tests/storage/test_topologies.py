@@ -45,7 +45,7 @@ async def test_a_shard_that_is_down_stops_no_other_from_being_archived(tmp_path,
         async with Store.from_url(cluster.url, **options, timeout=30) as writer:
             await asyncio.gather(*(alice(writer, f"c{n}").append(user("a")) for n in range(30)))
             # As if it had been killed before it could archive.
-            writer._tenants.tiers[0].archiver._wrote_unnoted = False
+            writer._tenants.tiers[0].archiver._entries._has_unlisted = False
         async with Store.from_url(cluster.url, **options) as store:
             lost = len(cluster.nodes[0].call("KEYS", "*:head"))
             cluster.nodes[0].kill()

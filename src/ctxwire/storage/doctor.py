@@ -8,15 +8,15 @@ from redis import exceptions
 from sqlalchemy import Connection, inspect, text
 
 from ctxwire.errors import StoreUnavailable
-from ctxwire.storage.backend import Timing
 from ctxwire.storage.opening import is_sqlite, open_database, open_redis
-from ctxwire.storage.redis.backend import as_dict
 from ctxwire.storage.redis.client import RedisClient
+from ctxwire.storage.redis.encoding import as_dict
+from ctxwire.storage.redis.keys import UNARCHIVED, UNARCHIVED_PROMPTS
 from ctxwire.storage.redis.permissions import missing_permissions
 from ctxwire.storage.redis.url import Server, describe
 from ctxwire.storage.sql.migrations import revision_of
 from ctxwire.storage.sql.schema import REVISION, metadata
-from ctxwire.storage.tiers.redis_tier import RedisTier
+from ctxwire.storage.tiers.marks import Marks
 
 Level = Literal["ok", "warning", "problem"]
 Advice = tuple[Level, str]
@@ -46,8 +46,11 @@ async def examine(url: str, archive: str | None, replicas: int) -> list[Finding]
             findings.append(Finding("Cluster", "problem", "Some slots have no owner. Run redis-cli --cluster fix."))
         for primary in sorted(filter(None, set(layout))):
             findings += await _examine_shard(client, primary, has_archive=archive is not None, wanted=replicas)
-        hot = RedisTier(client, Timing(ttl=None, suspend_after=0, timeout=_TIMEOUT, clock=None))
-        if overdue := (await hot.unarchived(_OVERDUE))[0]:
+        overdue: set[str] = set()
+        for key in (UNARCHIVED, UNARCHIVED_PROMPTS):
+            marked = await Marks(client, key).find(waited=_OVERDUE)
+            overdue.update(marked.names)
+        if overdue:
             advice = f"{len(overdue):,} have waited over a minute to be archived. Check that an archiver is running."
             findings.append(Finding("Conversations", "problem", advice))
     except StoreUnavailable as error:

@@ -6,43 +6,34 @@ from typing import NamedTuple
 from ctxwire.errors import InvalidInput
 
 
-class Recording(NamedTuple):
-    """One call of `keep`. The record is the first of its values."""
+class RecordedPrompt(NamedTuple):
+    """One prompt's values by their ids, the record first. A later prompt has a higher place, in any tier."""
 
-    name: str
-    incarnation: str
     values: Mapping[str, bytes]
-    most: int
-
-    @classmethod
-    def checked(cls, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> "Recording":
-        ids = sorted(values)
-        if [each[:1] for each in ids] != ["p", *"t" * (len(ids) - 1)]:
-            raise InvalidInput('A recorded prompt has one id that starts with "p", and the others start with "t".')
-        if most < 1:
-            raise InvalidInput("At least one recorded prompt must be kept.")
-        return cls(name, incarnation, {each: values[each] for each in ids}, most)
+    place: int
 
     @property
     def id(self) -> str:
         return next(iter(self.values))
 
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.values.values()))
 
-
-# A recording and its place.
-Placed = tuple[Recording, int]
-
-
-class Kept(NamedTuple):
-    """A later record has a higher place, in whichever tier it is."""
+class PromptValue(NamedTuple):
+    """A record or a text, with the place of the last prompt that named it."""
 
     id: str
     place: int
     value: bytes
 
 
-def by_id(found: list[Kept]) -> dict[str, bytes]:
-    return {kept.id: kept.value for kept in found}
+def validate_prompt(values: Mapping[str, bytes], most: int) -> dict[str, bytes]:
+    """Returns the values with the record first. Raises InvalidInput unless they are one record and its texts."""
+    ids = sorted(values)
+    if not (ids and ids[0].startswith("p") and all(text_id.startswith("t") for text_id in ids[1:])):
+        raise InvalidInput('A recorded prompt has one id that starts with "p", and the others start with "t".')
+    if most < 1:
+        raise InvalidInput("At least one recorded prompt must be kept.")
+    return {value_id: values[value_id] for value_id in ids}
+
+
+def by_id(found: list[PromptValue]) -> dict[str, bytes]:
+    return {each.id: each.value for each in found}

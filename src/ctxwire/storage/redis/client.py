@@ -37,12 +37,17 @@ _AT_ONCE = 500
 
 
 class Script:
-    def __init__(self, name: str, prelude: str = "prelude") -> None:
-        folder = resources.files("ctxwire.storage.redis") / "lua"
+    """A file of the folder lua/, with its preludes put before it."""
+
+    def __init__(self, name: str, preludes: Sequence[str] = ("prelude",)) -> None:
         # The first line holds the script's flags, and must stay first.
-        flags, _, body = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
-        self.source = f"{flags}\n{(folder / f'{prelude}.lua').read_text('utf-8')}\n{body}"
+        flags, _, body = _read_lua(name).partition("\n")
+        self.source = "\n".join([flags, *map(_read_lua, preludes), body])
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+def _read_lua(name: str) -> str:
+    return (resources.files("ctxwire.storage.redis") / "lua" / f"{name}.lua").read_text("utf-8")
 
 
 class RedisClient:

@@ -21,9 +21,12 @@ from ctxwire.storage.redis.client import RedisClient, Script, in_batches
 from ctxwire.storage.redis.keys import PARTS, bucket_in, bucket_of, conversation_keys, key_in, split_key
 from ctxwire.storage.redis.lane import Word
 
-_ENROL, _MEMBERS, _MARK, _ADD, _COMPLETE = (
-    Script(f"directory/{name}", "directory/prelude") for name in ("enrol", "members", "mark", "add", "complete")
-)
+_PRELUDES = ["directory/prelude"]
+_ENROL = Script("directory/enrol", _PRELUDES)
+_MEMBERS = Script("directory/members", _PRELUDES)
+_MARK = Script("directory/mark", _PRELUDES)
+_ADD = Script("directory/add", _PRELUDES)
+_COMPLETE = Script("directory/complete", _PRELUDES)
 
 # Users share a few lists, in the first buckets. A list for each could be evicted, and leave no sign.
 _LISTS = 16

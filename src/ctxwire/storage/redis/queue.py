@@ -12,12 +12,21 @@ from ctxwire.storage.redis.lane import Word
 
 Action = Literal["finish", "postpone", "bury", "retry", "discard"]
 
-_BUCKET, _PAGE = 0, 500
-_KEYS = [key_in(_BUCKET, f"results-{part}") for part in ("waiting", "dead", "bodies", "size", "owners")]
-_WAITING, _DEAD, _BODIES, *_ = _KEYS
-_PUBLISH, _TAKE, _SETTLE, _ERASE = (
-    Script(f"queue/{name}", "queue/prelude") for name in ("publish", "take", "settle", "erase")
-)
+# The whole queue is in one bucket, so that one script can reach all its keys.
+_BUCKET = 0
+_WAITING = key_in(_BUCKET, "results-waiting")
+_DEAD = key_in(_BUCKET, "results-dead")
+_BODIES = key_in(_BUCKET, "results-bodies")
+# In the order that the queue's prelude.lua names them.
+_KEYS = [_WAITING, _DEAD, _BODIES, key_in(_BUCKET, "results-size"), key_in(_BUCKET, "results-owners")]
+# Few enough that listing them does not hold up Redis.
+_DEAD_LETTERS_PER_CALL = 500
+
+_PRELUDES = ["queue/prelude"]
+_PUBLISH = Script("queue/publish", _PRELUDES)
+_TAKE = Script("queue/take", _PRELUDES)
+_SETTLE = Script("queue/settle", _PRELUDES)
+_ERASE = Script("queue/erase", _PRELUDES)
 
 
 class Event(NamedTuple):
@@ -71,7 +80,7 @@ class Stream:
 
     async def dead(self) -> AsyncIterator[Event]:
         start = "-"
-        while page := await self._client.command(_BUCKET, "XRANGE", _DEAD, start, "+", "COUNT", _PAGE):
+        while page := await self._client.command(_BUCKET, "XRANGE", _DEAD, start, "+", "COUNT", _DEAD_LETTERS_PER_CALL):
             for event in map(_to_event, page):
                 start = f"({event.entry}"
                 yield event

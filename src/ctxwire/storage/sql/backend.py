@@ -19,10 +19,10 @@ from ctxwire.storage.backend import (
     closed,
     refusal,
 )
-from ctxwire.storage.prompts import Recording, by_id
+from ctxwire.storage.prompts import RecordedPrompt, by_id, validate_prompt
 from ctxwire.storage.records import NEVER, WRITE_ID_LENGTH, Head
 from ctxwire.storage.sql.catalogue import Catalogue
-from ctxwire.storage.sql.prompts import add_prompts, find_prompts, next_place
+from ctxwire.storage.sql.prompts import NewPrompts, add_prompts, find_prompts, next_place
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
 from ctxwire.storage.sql.schema import conversations, entries, lapsing
 
@@ -55,11 +55,13 @@ class SqlBackend(Catalogue):
         return await self.transact(lambda rows: self._lease(rows, name, action, turn_id.encode(), duration))
 
     async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
-        recording = Recording.checked(name, incarnation, values, most)
+        ordered = validate_prompt(values, most)
 
         def work(rows: Rows) -> None:
-            if (head := _live_head(rows, name)) and head["incarnation"] == incarnation:
-                add_prompts(rows, [(recording, next_place(rows, name))])
+            head = _live_head(rows, name)
+            if head and head["incarnation"] == incarnation:
+                prompt = RecordedPrompt(ordered, next_place(rows, name))
+                add_prompts(rows, {name: NewPrompts([prompt], most)})
 
         await self.transact(work)
 

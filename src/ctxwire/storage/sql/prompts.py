@@ -1,16 +1,17 @@
 """Recorded prompts in SQL. A value has the place of the last prompt that named it, so one cut-off evicts them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Table, bindparam, case, func, select
 
-from ctxwire.storage.prompts import Kept, Placed
+from ctxwire.storage.prompts import PromptValue, RecordedPrompt
 from ctxwire.storage.sql.rows import Rows
 from ctxwire.storage.sql.schema import prompts
 
 _OWN = prompts.c.conversation == bindparam("owner")
+# A record's id starts with "p", and a text's with "t".
 _IS_RECORD = prompts.c.id < b"q"
 _VALUES = select(prompts.c.id, prompts.c.place, prompts.c.value).where(_OWN)
 _RECORDS = _VALUES.where(_IS_RECORD).order_by(prompts.c.place)
@@ -25,33 +26,53 @@ _EVICT = prompts.delete().where(
 )
 
 
+class NewPrompts(NamedTuple):
+    """Prompts of one conversation, oldest first, and how many of its last prompts are to stay."""
+
+    prompts: Sequence[RecordedPrompt]
+    most: int
+
+
+def prompts_lock(name: str) -> str:
+    """Names the lock on a conversation's prompts. It is not the lock on its log, so that writes go on meanwhile."""
+    return f"{name}:prompts"
+
+
 def next_place(rows: Rows, name: str) -> int:
     return (rows.execute(_LAST_PLACE, {"owner": name}).scalar() or 0) + 1
 
 
-def add_prompts(rows: Rows, placed: Sequence[Placed]) -> None:
-    """The caller has seen their conversations, under their locks."""
-    owners, ids = [recording.name for recording, _ in placed], [recording.id.encode() for recording, _ in placed]
-    held = {(name, each.decode()) for name, each in rows.execute(_HELD, {"owners": owners, "ids": ids})}
-    values, most = [], {}
-    for recording, place in placed:
-        if (recording.name, recording.id) not in held:
-            most[name := recording.name] = recording.most
-            values += [
-                {"conversation": name, "id": each.encode(), "place": place, "value": value}
-                for each, value in recording.values.items()
-            ]
+def add_prompts(rows: Rows, new: Mapping[str, NewPrompts]) -> None:
+    """Stores prompts by their conversation's name. The caller has seen those conversations, and holds the locks."""
+    if not new:
+        return
+    record_ids = [prompt.id.encode() for each in new.values() for prompt in each.prompts]
+    found = rows.execute(_HELD, {"owners": list(new), "ids": record_ids})
+    held = {(name, record_id.decode()) for name, record_id in found}
+
+    # One row for a text that several prompts name, with the place of the last.
+    values: dict[tuple[str, str], dict[str, object]] = {}
+    limits: dict[str, int] = {}
+    for name, each in new.items():
+        for prompt in each.prompts:
+            if (name, prompt.id) in held:
+                continue
+            limits[name] = each.most
+            for value_id, value in prompt.values.items():
+                row = {"conversation": name, "id": value_id.encode(), "place": prompt.place, "value": value}
+                values[name, value_id] = row
     if values:
-        rows.execute(_upsert(rows.database.insert), values)
-        rows.execute(_EVICT, [{"owner": name, "newer": count - 1} for name, count in most.items()])
+        rows.execute(_upsert(rows.database.insert), list(values.values()))
+        rows.execute(_EVICT, [{"owner": name, "newer": most - 1} for name, most in limits.items()])
 
 
-def find_prompts(rows: Rows, name: str, ids: Sequence[str] | None) -> list[Kept]:
+def find_prompts(rows: Rows, name: str, ids: Sequence[str] | None) -> list[PromptValue]:
+    """Returns the values with `ids`, or with None all records, oldest first."""
     if ids is None:
         found = rows.execute(_RECORDS, {"owner": name})
     else:
         found = rows.execute(_NAMED, {"owner": name, "ids": [each.encode() for each in ids]})
-    return [Kept(row.id.decode(), row.place, row.value) for row in found]
+    return [PromptValue(row.id.decode(), row.place, row.value) for row in found]
 
 
 @cache

@@ -7,24 +7,26 @@ from typing import TypeVar
 
 from ctxwire.errors import StoreUnavailable
 from ctxwire.storage.backend import Erasure, Found, LeaseAction, Page, Read, Receipt, Scope, Write
-from ctxwire.storage.prompts import Kept, Recording, by_id
-from ctxwire.storage.records import Head, tip_of
-from ctxwire.storage.redis.backend import Detour, Ticket
+from ctxwire.storage.prompts import PromptValue, RecordedPrompt, by_id, validate_prompt
+from ctxwire.storage.records import Head, Tip, tip_of
 from ctxwire.storage.redis.client import in_batches
-from ctxwire.storage.sql.prompts import find_prompts
+from ctxwire.storage.redis.encoding import base_of, is_from_redis
+from ctxwire.storage.redis.runner import Detour, Ticket
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.archiver import Archiver
-from ctxwire.storage.tiers.courier import Courier
-from ctxwire.storage.tiers.redis_tier import RedisTier, base_of
+from ctxwire.storage.tiers.redis_tier import RedisTier
 from ctxwire.storage.tiers.retention import Rule, reopen_reviews, sweep
 from ctxwire.storage.tiers.syncer import Syncer
 from ctxwire.storage.tiers.write_through import WriteThrough
 
 T = TypeVar("T")
 
-_SWEEP_EVERY = 600
-# One statement over the whole archive.
+# Retention is counted in days, so ten minutes late is soon enough.
+_SWEEP_EVERY_SECONDS = 600
+# A review is one statement over the whole archive.
 _REVIEW_SECONDS = 600
+# Work of several calls gets a little longer than one call, so that the call's error, which names its server, is first.
+_TIMEOUT_FACTOR = 1.2
 
 
 class TieredBackend:
@@ -32,13 +34,13 @@ class TieredBackend:
         self.hot = hot
         self.archive = archive
         self._syncer = Syncer(hot, archive)
-        self._courier = Courier(archive, self._syncer)
-        self.archiver = Archiver(hot, self._syncer, self._courier, in_background=archiver)
+        self.archiver = Archiver(hot, self._syncer, in_background=archiver)
         # Every archiver sweeps, since only some may have the rule.
-        self.archiver.every(_SWEEP_EVERY, self.sweep)
+        self.archiver.every(_SWEEP_EVERY_SECONDS, self.sweep)
         self.rule: Rule | None = None
         self._write_through = WriteThrough(hot, archive, self.archiver) if write_through else None
-        self.swap, self.forget = hot.swap, hot.forget
+        self.swap = hot.swap
+        self.forget = hot.forget
 
     async def write(self, name: str, write: Write) -> Receipt:
         if self._write_through:
@@ -48,7 +50,7 @@ class TieredBackend:
             return receipt
         finally:
             # Also after a failure, since the write may have been made.
-            self.archiver.soon(name)
+            self.archiver.note_write(name)
 
     async def read(self, name: str, read: Read) -> Page | None:
         async def attempt(ticket: Ticket | None) -> Page | None:
@@ -58,7 +60,8 @@ class TieredBackend:
         return await self._with_detours(name, attempt)
 
     async def secure(self, name: str, head: Head) -> bool:
-        if self._write_through and dict(head).get("archived") != head["version"]:
+        is_archived = is_from_redis(head) and head["archived"] == head["version"]
+        if self._write_through and not is_archived:
             await self._in_time(self.archiver.now(name))
             archived = await self.archive.read(name, Read(known=tip_of(head)))
             return archived is not None and archived.holds_known
@@ -66,8 +69,10 @@ class TieredBackend:
 
     async def erased_at(self, name: str) -> int:
         # Not the archive's, which may be down. A conversation that Redis has knows what the archive said.
-        in_redis = [dict(found.head).get("erased_at") for found in await self.hot.peek([name])]
-        return int(str(in_redis[0] or 0)) if in_redis else await self.archive.erased_at(name)
+        in_redis = await self.hot.peek([name])
+        if name in in_redis:
+            return int(in_redis[name].head.get("erased_at", 0))
+        return await self.archive.erased_at(name)
 
     async def count_lost(self, scope: Scope) -> int:
         return await self.hot.count_lost(scope)
@@ -76,15 +81,22 @@ class TieredBackend:
         return await self._with_detours(name, lambda ticket: self.hot.lease(name, action, turn_id, duration, ticket))
 
     async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
-        # No detour: if Redis has rolled back, the prompt goes when the check drops the conversation.
-        recording = Recording.checked(name, incarnation, values, most)
-        if (place := await self.hot.add_prompt(recording)) is not None:
-            self._courier.send(recording, place)
+        ordered = validate_prompt(values, most)
+        self.archiver.start()
+        try:
+            # No detour: if Redis has rolled back, the prompt is merged with the rest.
+            added = await self.hot.prompts.add(name, incarnation, ordered, most)
+        finally:
+            # Also after a failure, since the prompt may have been stored.
+            self.archiver.note_prompt(name)
+        if added.outcome == "none":
+            # The prompt was made from the archive, by a job that does not bring conversations back into Redis.
+            await self.archive.add_prompt(name, incarnation, RecordedPrompt(ordered, added.place), most)
 
     async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
-        async def attempt(_: Ticket | None) -> tuple[list[Kept], int]:
+        async def attempt(_: Ticket | None) -> tuple[list[PromptValue], int]:
             try:
-                return await self.hot.find_prompts(name, ids)
+                return await self.hot.prompts.find(name, ids)
             except Detour as detour:
                 # Looking at its prompts does not bring a conversation back into Redis.
                 if detour.ticket:
@@ -92,14 +104,17 @@ class TieredBackend:
                 raise
 
         found, most = await self._with_detours(name, attempt)
-        missing = None if ids is None else list(set(ids) - {kept.id for kept in found})
-        if missing == [] or (ids is None and 0 < most <= len(found)):
+        if ids is not None:
+            missing = set(ids) - {each.id for each in found}
+            if missing:
+                found += await self.archive.find_prompts(name, list(missing))
             return by_id(found)
-        await self._courier.flush(name)
-        found += await self.archive.transact(lambda rows: find_prompts(rows, name, missing))
-        values = by_id(sorted(found, key=lambda kept: kept.place))
+        if most and len(found) >= most:
+            return by_id(found)
+        found += await self.archive.find_prompts(name, None)
+        records = list(by_id(sorted(found, key=lambda each: each.place)).items())
         # The archive may still have records that those in Redis alone have displaced.
-        return dict(list(values.items())[-most:]) if ids is None else values
+        return dict(records[-most:] if most else records)
 
     async def scan(self, scope: Scope) -> AsyncIterator[Found]:
         await self.archiver.flush_logs(needs=scope.covers)
@@ -114,30 +129,34 @@ class TieredBackend:
 
     async def erase(self, erasure: Erasure) -> list[str]:
         async with self.hot.erasing(erasure) as names:
-            in_redis = {found.name: found.head["incarnation"] for found in await self.hot.peek(names)}
+            peeked = await self.hot.peek(names)
+            in_redis = {name: each.head["incarnation"] for name, each in peeked.items()}
             # The archive first: from then on no archiver accepts these incarnations, and no restore finds them.
             archived = await self.archive.erase(erasure, in_redis.values())
-            await in_batches(
-                self.hot.drop(each, ends_turn=True, incarnations=filter(None, (in_redis.get(each), archived.get(each))))
-                for each in {*names, *archived}
-            )
+
+            def drop(name: str) -> Awaitable[str]:
+                incarnations = [tier[name] for tier in (in_redis, archived) if name in tier]
+                return self.hot.drop(name, ends_turn=True, incarnations=incarnations)
+
+            await in_batches(map(drop, {*names, *archived}))
         await self.archive.database.wipe_deleted()
         return list(in_redis | archived)
 
     async def sweep(self, *, review: bool = False) -> int:
+        """Applies retention, and returns how many it deleted. With `review`, the rule judges all again."""
         if review:
             await self.archive.transact(reopen_reviews, _REVIEW_SECONDS)
         return await sweep(self.hot, self.archive, self.rule)
 
     async def adopt(self) -> None:
         """Archives what was stored before there was an archive, and checks what may have rolled back."""
-        (await self._syncer.sync(await self.hot.all_names())).check()
+        synced = await self._syncer.sync(await self.hot.all_names(), "both")
+        synced.raise_if_failed()
 
     async def close(self) -> None:
         if self._write_through:
             await self._write_through.close()
         await self.archiver.close()
-        await self._courier.close()
         await asyncio.gather(self.hot.close(), self.archive.close())
 
     async def _write_and_archive(self, name: str, write: Write, write_through: WriteThrough) -> Receipt:
@@ -146,12 +165,14 @@ class TieredBackend:
             receipt, written = await self._with_detours(name, partial(self.hot.write_for_archive, name, write))
             if written and await write_through.archive(written):
                 return receipt
-            if archived := await self._in_time(self._through_archiver(name, write, receipt), started):
+            archived = await self._in_time(self._through_archiver(name, write, receipt), started)
+            if archived:
                 return archived
 
     async def _through_archiver(self, name: str, write: Write, receipt: Receipt) -> Receipt | None:
-        """Where the archive has the write afterwards. None if Redis lost it first."""
-        if receipt.write_id in (await self.archiver.now(name)).writes:
+        """Returns where the archive has the write afterwards, or None if Redis lost it first."""
+        synced = await self.archiver.now(name)
+        if receipt.write_id in synced.writes:
             return receipt
         # Someone else may have archived it.
         return await self.archive.receipt(name, write, receipt)
@@ -164,33 +185,40 @@ class TieredBackend:
             if detour.ticket and not read.renew:
                 return await self.archive.read(name, read)
             raise
-        if page is None or not (base := base_of(page.head)).version:
+        if page is None or not is_from_redis(page.head) or not page.head["base"]:
             return page
+        return await self._complete_from_archive(name, read, page, base_of(page.head))
 
+    async def _complete_from_archive(self, name: str, read: Read, page: Page, base: Tip) -> Page:
+        """Adds to a page from Redis what the read wants of the entries up to `base`, which have left Redis."""
         wanted = read.versions(page.head["version"])
         trimmed = range(wanted.start, min(wanted.stop, base.version + 1))
+        knows_trimmed = read.known is not None and read.known.version < base.version
         older = Read(
             after=trimmed.start - 1,
             before=trimmed.stop,
             limit=len(trimmed),
             artifacts=[artifact_id for artifact_id in read.artifacts if artifact_id not in page.artifacts],
-            known=read.known if read.known and read.known.version < base.version else base,
+            known=read.known if knows_trimmed else base,
         )
-        if not older.limit and not older.artifacts and older.known == base:
+        if not (trimmed or older.artifacts or knows_trimmed):
             return page
         rest = await self.archive.read(name, older)
-        if rest is None or rest.head["version"] < base.version or (older.known == base and not rest.holds_known):
+        if rest is None or rest.head["version"] < base.version or not (knows_trimmed or rest.holds_known):
             # Erased just now, or the archive has lost it. A check against the archive settles which.
             await self.hot.distrust(name, page.head)
             raise Detour(None)
         return page._replace(
-            holds_known=page.holds_known if older.known == base else rest.holds_known,
+            holds_known=rest.holds_known if knows_trimmed else page.holds_known,
             entries=rest.entries + page.entries,
             artifacts=rest.artifacts | page.artifacts,
         )
 
     async def _with_detours(self, name: str, attempt: Callable[[Ticket | None], Awaitable[T]]) -> T:
-        """`attempt` is given a ticket once the archive has said that there is no such conversation."""
+        """Repeats `attempt` until Redis answers, restoring or checking the conversation whenever Redis asks for that.
+
+        `attempt` is given a ticket once the archive has said that there is no such conversation.
+        """
         self.archiver.start()
         try:
             return await attempt(None)
@@ -213,8 +241,8 @@ class TieredBackend:
                 ticket = detour.ticket
 
     async def _in_time(self, work: Awaitable[T], started: float | None = None) -> T:
-        """For work that takes several calls. A little longer than one call, so that its error can name the server."""
-        seconds = self.archive.database.timeout * 1.2
+        """Puts one deadline on work that takes several calls."""
+        seconds = self.archive.database.timeout * _TIMEOUT_FACTOR
         try:
             async with asyncio.timeout_at((started or asyncio.get_running_loop().time()) + seconds):
                 return await work

@@ -2,40 +2,82 @@
 
 from typing import Literal, NamedTuple
 
+from ctxwire.storage.prompts import RecordedPrompt
 from ctxwire.storage.records import Commit, Head, Record, Tip
+from ctxwire.storage.redis.encoding import RedisHead, base_of
 
 # Redis keeps this much of the end of an archived conversation.
 TAIL_ENTRIES = 1000
 TAIL_BYTES = 8 * 2**20
 
 
+# What a round of the archiver is for. A request may wait for entries, so prompts have rounds of their own.
+Cargo = Literal["entries", "prompts", "both"]
+
+
+class PromptBacklog(NamedTuple):
+    """Recorded prompts that the archive may lack, oldest first."""
+
+    prompts: list[RecordedPrompt]
+    # How many of the conversation's last prompts are to stay.
+    most: int
+    # The serial numbers of the last of these, and of the newest that Redis has.
+    reached: int
+    newest: int
+
+
 class Backlog(NamedTuple):
-    """Writes that the archive may lack, which come after `since`. Redis holds nothing up to `base`."""
+    """What the archive may lack of one conversation: the writes after `since`, and recorded prompts."""
 
     name: str
     address: str
-    head: Head
-    # Under which Redis was asked for all that is unarchived. None for a single write.
+    head: RedisHead
+    # The run of Redis in which it was asked for its unarchived entries. None for a single write, or only prompts.
     epoch: str | None
-    base: Tip
     since: Tip
     commits: list[Commit]
     artifacts: dict[str, bytes]
+    prompts: PromptBacklog | None = None
 
     @property
     def is_check(self) -> bool:
         """Whether Redis may have rolled back, and is waiting to learn if its copy still stands."""
-        return self.epoch != dict(self.head).get("epoch")
+        return self.epoch is not None and self.epoch != self.head.get("epoch")
+
+    @property
+    def has_only_prompts(self) -> bool:
+        return self.epoch is None and not self.commits
+
+    @property
+    def base(self) -> Tip:
+        """The last entry that has left Redis."""
+        return base_of(self.head)
 
     @property
     def tip(self) -> Tip:
         return self.commits[-1].tip if self.commits else self.since
 
+    @property
+    def last_prompt(self) -> str | None:
+        """The id of its newest prompt's record."""
+        return self.prompts.prompts[-1].id if self.prompts else None
+
+    @property
+    def size(self) -> int:
+        size = sum(commit.effects["size"] for commit in self.commits)
+        if self.prompts:
+            size += sum(len(value) for prompt in self.prompts.prompts for value in prompt.values.values())
+        return size
+
 
 class Verdict(NamedTuple):
-    """What the archive made of a backlog, and its own head afterwards.
+    """What the archive made of a backlog.
 
-    diverged: it has other entries at those versions. behind: it lacks `since`. again: the backlog may be outdated.
+    - stored: it has the backlog now, and `head` is its own head.
+    - diverged: it has other entries at those versions.
+    - behind: it lacks the entry that the backlog follows.
+    - erased: that incarnation was erased.
+    - again: an erasure may have overtaken the backlog, which must be read again.
     """
 
     outcome: Literal["stored", "diverged", "behind", "erased", "again"]

@@ -6,15 +6,11 @@ local head = load_head()
 if not head then return { 'none', place } end
 if head.incarnation ~= call.incarnation then return { 'other', place } end
 
-local function recorded(serial)
-  local place, ids = string.match(redis.call('HGET', PROMPTS, 'call:' .. whole(serial)), '^(%d+) (.*)$')
-  return tonumber(place), ids
-end
-
-local oldest, newest, repeated = unpack(redis.call('HMGET', PROMPTS, 'oldest', 'newest', 'last:' .. call.ids[1]))
-if repeated then return { 'ok', (recorded(repeated)) } end
-if newest then place = math.max(place, recorded(newest) + 1) end
-oldest, newest = tonumber(oldest or 1), (newest or 0) + 1
+local oldest, newest, is_repeat = unpack(redis.call('HMGET', PROMPTS, 'oldest', 'newest', 'last:' .. call.ids[1]))
+if is_repeat then return { 'ok', place } end
+if newest then place = math.max(place, prompt_at(newest) + 1) end
+oldest = tonumber(oldest or 1)
+newest = (newest or 0) + 1
 
 redis.call('HSET', PROMPTS, 'call:' .. whole(newest), whole(place) .. ' ' .. cjson.encode(call.ids))
 for index, id in ipairs(call.ids) do
@@ -23,8 +19,8 @@ for index, id in ipairs(call.ids) do
 end
 
 while oldest <= newest - call.most do
-  local _, ids = recorded(oldest)
-  for _, id in ipairs(cjson.decode(ids)) do
+  local _, ids = prompt_at(oldest)
+  for _, id in ipairs(ids) do
     if redis.call('HGET', PROMPTS, 'last:' .. id) == whole(oldest) then
       redis.call('HDEL', PROMPTS, 'last:' .. id, 'value:' .. id)
     end
@@ -33,9 +29,10 @@ while oldest <= newest - call.most do
   oldest = oldest + 1
 end
 redis.call('HSET', PROMPTS, 'oldest', whole(oldest), 'newest', whole(newest), 'most', whole(call.most))
-keep(head, PROMPTS)
-if not head.has_prompts then
-  head.has_prompts = true
-  save(head)
-end
+apply_deadline(head, PROMPTS)
+
+local is_head_current = head.has_prompts and (head.has_unarchived_prompts or not head.epoch)
+head.has_prompts = true
+if head.epoch then mark_prompts(head, true) end
+if not is_head_current then save(head) end
 return { 'ok', place }

@@ -1,7 +1,28 @@
 #!lua flags=allow-oom
 -- Notes that the archive has the log up to `reached` and ends at `latest`, and trims the log to its tail.
+-- With `last_prompt`, it also has the prompts up to that record. With no `reached`, only prompts were archived.
 local head = load_head()
 local is_same = head and head.incarnation == call.incarnation
+
+-- Also without `last_prompt`, since prompts from 0.1.0, or from before there was an archive, have no mark yet.
+local function confirm_prompts()
+  -- By the record's id, since serials repeat after a rollback or an eviction.
+  local serial = call.last_prompt and tonumber(redis.call('HGET', PROMPTS, 'last:' .. call.last_prompt))
+  if serial and serial > tonumber(redis.call('HGET', PROMPTS, 'archived') or 0) then
+    redis.call('HSET', PROMPTS, 'archived', whole(serial))
+    -- Any that remain are newer, so their wait begins again.
+    redis.call('ZREM', UNARCHIVED_PROMPTS, call.name)
+  end
+  mark_prompts(head, unarchived_prompts())
+end
+
+if not call.reached then
+  if not (is_same and head.epoch) then return { 'changed' } end
+  confirm_prompts()
+  save(head)
+  return { 'ok' }
+end
+
 if not (is_same and call.latest[1] >= head.base and holds(head, unpack(call.reached))) then
   -- Redis may have lost these writes, and what it has or is being given may have been read before they were committed.
   redis.call('DEL', TICKET)
@@ -35,7 +56,8 @@ while is_complete and head.base < head.archived and is_too_long() do
 end
 if is_complete then head.parts = count_parts() end
 
-if is_unarchived(head) then
+confirm_prompts()
+if has_unarchived_entries(head) then
   redis.call('ZADD', UNARCHIVED, whole(server_now), call.name)
 else
   redis.call('ZREM', UNARCHIVED, call.name)

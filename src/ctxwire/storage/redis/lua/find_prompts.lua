@@ -17,8 +17,8 @@ if not call.all then
   for _, id in ipairs(call.ids) do add(id, 0) end
 elseif newest then
   for serial = tonumber(oldest), tonumber(newest) do
-    local place, ids = string.match(redis.call('HGET', PROMPTS, 'call:' .. whole(serial)), '^(%d+) (.*)$')
-    add(cjson.decode(ids)[1], tonumber(place))
+    local place, ids = prompt_at(serial)
+    add(ids[1], place)
   end
 end
 return reply

@@ -47,8 +47,13 @@ local function holds(head, version, id)
 end
 
 -- Only a conversation that has met an archive has an epoch.
-local function is_unarchived(head)
+local function has_unarchived_entries(head)
   return head.epoch and head.archived < head.version
+end
+
+-- While this holds, the conversation does not expire.
+local function is_unarchived(head)
+  return head.has_unarchived_prompts or has_unarchived_entries(head)
 end
 
 local function conversation_name()
@@ -95,7 +100,7 @@ local function load_head(...)
 end
 
 -- Gives a part the conversation's deadline. 0 is none.
-local function keep(head, key)
+local function apply_deadline(head, key)
   if head.kept_until == 0 then return redis.call('PERSIST', key) end
   redis.call('PEXPIREAT', key, whole(head.kept_until - now + server_now))
 end
@@ -118,7 +123,7 @@ local function save(head, has_new_parts)
   head.expires_at = expires_at
   redis.call('HSET', HEAD, 'state', state, 'expires_at', whole(expires_at))
   if has_new_parts or has_moved then
-    for part = 1, 7 do keep(head, KEYS[part]) end
+    for part = 1, 7 do apply_deadline(head, KEYS[part]) end
     -- By this, one whose keys were all evicted is told from one that was never written.
     if not head.epoch then redis.call('ZADD', ONLY_COPIES, whole(expires_at), conversation_name()) end
   end

@@ -56,7 +56,7 @@ if not head then
   redis.call('HSET', HEAD, 'address', call.address, 'rewinds', '')
 end
 local has_new_parts = version == head.base
-local was_unarchived = is_unarchived(head)
+local was_marked = has_unarchived_entries(head)
 local previous_id = head.last_id
 
 local records, stamp = {}, whole(stored_at) .. ' '
@@ -103,7 +103,7 @@ if effects.retention then
 end
 if call.resumes or version == 0 then resume(head) end
 renew(head)
-if head.epoch and not was_unarchived then redis.call('ZADD', UNARCHIVED, whole(server_now), conversation_name()) end
+if head.epoch and not was_marked then redis.call('ZADD', UNARCHIVED, whole(server_now), conversation_name()) end
 local parts = count_parts()
 has_new_parts = has_new_parts or parts ~= head.parts
 head.parts = parts
