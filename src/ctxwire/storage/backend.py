@@ -35,8 +35,11 @@ LeaseAction = Literal["acquire", "take_over", "renew", "check", "park", "release
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timing:
-    # Each is None unless the application asked for it. `retention` is days, or FOREVER.
+    """A store's durations and its clock."""
+
+    # None unless the application asked for it.
     ttl: int | None
+    # Days or FOREVER, and None unless the application asked for it.
     retention: int | None = None
     suspend_after: int
     # Seconds that one call may take, retries included.
@@ -52,7 +55,7 @@ class Timing:
         return self.ttl or DAY
 
     def expiry(self, head: Head, now: int) -> int:
-        """When the only copy of a conversation that is used now is to be deleted. prelude.lua has the same rule."""
+        """Returns when to delete the only copy of a conversation that is used now. prelude.lua has the same rule."""
         days = head.get("retention")
         if days is None:
             days = self.retention
@@ -73,8 +76,9 @@ class Write(NamedTuple):
     entries: Sequence[bytes]
     effects: Effects
     artifacts: Mapping[str, bytes]
+    # Whether it counts as activity, which ends or puts off a suspension.
     resumes: bool
-    # Of an import.
+    # Set only by an import, whose entries keep their original time.
     stored_at: int | None
     turn_id: str | None
     # When the writer's context token was minted, in microseconds. An erasure since then refuses the write.
@@ -85,6 +89,7 @@ class Write(NamedTuple):
     expect_fields: Mapping[str, str]
 
     def as_commit(self, after_version: int, now: int) -> Commit:
+        """Returns the records that this write becomes when it is put after `after_version`."""
         records = [
             Record(after_version + 1 + index, self.stored_at or now, f"{self.id}{index}", b"", body)
             for index, body in enumerate(self.entries)
@@ -116,8 +121,12 @@ class Read(NamedTuple):
     key: str | None = None
 
     def versions(self, latest: int) -> range:
-        between = range(self.after + 1, latest + 1 if self.before is None else min(self.before, latest + 1))
-        return between[max(len(between) - self.limit, 0) :] if self.newest else between[: self.limit]
+        """Returns the versions that it asks for, of a log that ends at `latest`."""
+        end = latest + 1 if self.before is None else min(self.before, latest + 1)
+        between = range(self.after + 1, end)
+        if self.newest:
+            return between[max(len(between) - self.limit, 0) :]
+        return between[: self.limit]
 
 
 class Page(NamedTuple):
@@ -141,7 +150,7 @@ class Scope(NamedTuple):
 
     @property
     def user_key(self) -> str | None:
-        """If it is one user's."""
+        """The key of its user, if it covers only one."""
         return user_key(self.tenant_id, self.user_id) if self.tenant_id and self.user_id else None
 
     def covers(self, address: Address) -> bool:
@@ -149,7 +158,7 @@ class Scope(NamedTuple):
 
 
 class Erasure(NamedTuple):
-    """Of one conversation, or with no `name`, of all that a user has."""
+    """A request to erase one conversation or, with no `name`, all that a user has."""
 
     user_key: str
     name: str | None
@@ -160,10 +169,13 @@ class Erasure(NamedTuple):
 
     @property
     def subject(self) -> str:
+        """The name or the key under which the erasure is put on record."""
         return self.name or self.user_key
 
 
 class Found(NamedTuple):
+    """A conversation that a scan or a listing has found."""
+
     name: str
     address: str
     head: Head
@@ -181,7 +193,7 @@ class Backend(Protocol):
         """Checks the key first, then the turn and the expectations. Writes all, or nothing."""
 
     async def read(self, name: str, read: Read) -> Page | None:
-        """None if there is no such conversation."""
+        """Returns None if there is no such conversation."""
 
     async def secure(self, name: str, head: Head) -> bool:
         """Waits until what a read has seen is as durable as an acknowledged write. False if it was lost first."""
@@ -190,7 +202,7 @@ class Backend(Protocol):
         """Returns when the conversation or its user was last erased, in microseconds, or 0."""
 
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
-        """Whether `turn_id` holds the turn now or, for a release, held it until now.
+        """Returns whether `turn_id` holds the turn now or, for a release, held it until now.
 
         A parked turn allows no writes, and can be acquired only under an id of the same request: one whose first
         REQUEST_DIGITS are the same. Under any other, that raises TurnParked.
@@ -204,7 +216,7 @@ class Backend(Protocol):
         """
 
     async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
-        """Those of `ids` that exist, or with None all records, oldest first. Renews nothing."""
+        """Returns the recorded values with `ids`, or with None all records, oldest first. It renews nothing."""
 
     async def swap(self, key: str, expected: bytes | None, value: bytes | None, duration: int) -> bytes | None:
         """Sets a cache entry if it is as expected. Returns what it holds afterwards."""
@@ -213,7 +225,7 @@ class Backend(Protocol):
         """Deletes a cache entry."""
 
     def scan(self, scope: Scope) -> AsyncIterator[Found]:
-        """Each conversation once, in no useful order."""
+        """Yields each conversation once, in no useful order."""
 
     async def count_lost(self, scope: Scope) -> int:
         """Counts the conversations that `scan` leaves out, because the part that names them is lost.
@@ -222,12 +234,13 @@ class Backend(Protocol):
         """
 
     async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
-        """Those changed at `since` or later whose place is below `before`, highest first."""
+        """Returns those changed at `since` or later whose place is below `before`, highest first."""
 
     async def erase(self, erasure: Erasure) -> list[str]:
         """Removes conversations with their turns and queued events. Returns the names that existed."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Finishes this event loop's background work, and closes its connections."""
 
 
 class FieldChanged(VersionConflict):
@@ -250,6 +263,7 @@ def erased() -> ConversationNotFound:
 
 
 def refusal(reason: str, write: Write, version: int) -> CtxwireError:
+    """Returns the error for a write that was refused at `version`. The reasons are the outcomes of write.lua."""
     match reason:
         case "key":
             return IdempotencyConflict("This idempotency key was already used for other content.")

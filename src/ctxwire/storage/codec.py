@@ -7,8 +7,12 @@ import zstandard
 from ctxwire.errors import StoreUnavailable
 from ctxwire.model.values import from_json
 
-_PLAIN, _ZSTD = b"j", b"z"
+_PLAIN = b"j"
+_ZSTD = b"z"
+# Below this many bytes, compression saves too little to be worth its time.
 _COMPRESS_FROM = 1024
+# The header of a zstd frame is never longer.
+_HEADER_BYTES = 18
 
 
 def pack(encoded_json: bytes) -> bytes:
@@ -18,12 +22,15 @@ def pack(encoded_json: bytes) -> bytes:
 
 
 def unpacked_size(stored: bytes) -> int:
-    # A frame's header has at most 18 bytes.
-    return zstandard.frame_content_size(stored[1:19]) if stored.startswith(_ZSTD) else len(stored)
+    """Returns about how many bytes of JSON a value has, without decompressing it."""
+    if stored.startswith(_ZSTD):
+        return zstandard.frame_content_size(stored[1 : 1 + _HEADER_BYTES])
+    return len(stored)
 
 
 def unpack(stored: bytes) -> Any:
-    form, payload = stored[:1], stored[1:]
+    form = stored[:1]
+    payload = stored[1:]
     if form not in (_PLAIN, _ZSTD):
         raise StoreUnavailable(f"A stored value has the unknown form {form!r}. A newer ctxwire may have written it.")
     return from_json(payload if form == _PLAIN else zstandard.decompress(payload))

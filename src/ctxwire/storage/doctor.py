@@ -22,8 +22,15 @@ Level = Literal["ok", "warning", "problem"]
 Advice = tuple[Level, str]
 
 _SETTINGS = ("appendfsync", "min-replicas-*", "cluster-node-timeout", "cluster-require-full-coverage")
-_OVERDUE = 60_000
+# Archiving takes seconds at most, so what has waited a minute has no archiver.
+_OVERDUE_MILLISECONDS = 60_000
+# A store's default, so that what answers the doctor also answers a service.
 _TIMEOUT = 4
+# Below this a mere pause causes a failover, and above it calls to a dead primary fail for long.
+_LEAST_NODE_TIMEOUT = 2000
+_MOST_NODE_TIMEOUT = 5000
+# For so many seconds at most should a primary that is cut off take writes.
+_MOST_REPLICA_LAG = 10
 _NO_TABLES: Advice = (
     "warning",
     "It has no ctxwire tables. First use makes them, as `ctxwire archive --once` does for an archive.",
@@ -37,18 +44,20 @@ class Finding(NamedTuple):
 
 
 async def examine(url: str, archive: str | None, replicas: int) -> list[Finding]:
+    """Examines a store and its archive. Writes are meant to wait for so many `replicas`."""
     if is_sqlite(url):
         return await _examine_database(url)
     client = open_redis(url, _TIMEOUT, 0)
     findings = await _examine_database(archive) if archive else []
     try:
-        if None in (layout := await client.layout()):
+        layout = await client.layout()
+        if None in layout:
             findings.append(Finding("Cluster", "problem", "Some slots have no owner. Run redis-cli --cluster fix."))
         for primary in sorted(filter(None, set(layout))):
             findings += await _examine_shard(client, primary, has_archive=archive is not None, wanted=replicas)
         overdue: set[str] = set()
         for key in (UNARCHIVED, UNARCHIVED_PROMPTS):
-            marked = await Marks(client, key).find(waited=_OVERDUE)
+            marked = await Marks(client, key).find(waited=_OVERDUE_MILLISECONDS)
             overdue.update(marked.names)
         if overdue:
             advice = f"{len(overdue):,} have waited over a minute to be archived. Check that an archiver is running."
@@ -61,8 +70,11 @@ async def examine(url: str, archive: str | None, replicas: int) -> list[Finding]
 
 
 async def _examine_shard(client: RedisClient, primary: Server, *, has_archive: bool, wanted: int) -> list[Finding]:
-    """Replicas too, since a failover puts their settings in force."""
-    findings, servers, copies = [], [primary], 0
+    """Examines a primary, and its replicas too, since a failover puts their settings in force."""
+    findings = []
+    copies = 0
+    # The replicas are added once the primary has named them.
+    servers = [primary]
     for server in servers:
         subject = f"Redis {'primary' if server is primary else 'replica'} {describe(server)}"
         try:
@@ -75,13 +87,23 @@ async def _examine_shard(client: RedisClient, primary: Server, *, has_archive: b
             findings.append(Finding(subject, "problem", f"INFO failed, and an archive needs it too: {error}"))
             continue
         if server is primary:
-            copies = int(facts["connected_slaves"])
-            about = [dict(pair.split("=") for pair in facts[f"slave{index}"].split(",")) for index in range(copies)]
-            servers += [(replica["ip"], int(replica["port"])) for replica in about]
+            servers += _replicas_in(facts)
+            copies = len(servers) - 1
         can_fail_over = bool(client.url.primary_name) or facts.get("cluster_enabled") == "1"
-        advice = [*_on_keeping(facts, has_archive), *_on_replicas(facts, copies, wanted, can_fail_over)]
-        findings += [Finding(subject, *each) for each in [*advice, *_on_cluster(facts)]]
+        advice = [
+            _on_eviction(facts["maxmemory_policy"], has_archive),
+            *_on_persistence(facts, has_archive),
+            *_on_replicas(facts, copies, wanted, can_fail_over),
+            *_on_cluster(facts),
+        ]
+        findings += [Finding(subject, *each) for each in advice]
     return findings
+
+
+def _replicas_in(facts: Mapping[str, str]) -> Iterator[Server]:
+    for index in range(int(facts["connected_slaves"])):
+        replica = dict(pair.split("=") for pair in facts[f"slave{index}"].split(","))
+        yield replica["ip"], int(replica["port"])
 
 
 async def _facts_of(client: RedisClient, server: Server) -> dict[str, str]:
@@ -94,9 +116,7 @@ async def _facts_of(client: RedisClient, server: Server) -> dict[str, str]:
     return facts
 
 
-def _on_keeping(facts: Mapping[str, str], has_archive: bool) -> Iterator[Advice]:
-    yield _on_eviction(facts["maxmemory_policy"], has_archive)
-
+def _on_persistence(facts: Mapping[str, str], has_archive: bool) -> Iterator[Advice]:
     if facts["aof_enabled"] != "1" and has_archive:
         yield "warning", "A restart loses queued tool results, and writes made behind the archive. Set appendonly yes."
     elif facts["aof_enabled"] != "1":
@@ -125,7 +145,8 @@ def _on_eviction(policy: str, has_archive: bool) -> Advice:
 
 
 def _on_replicas(facts: Mapping[str, str], copies: int, wanted: int, can_fail_over: bool) -> Iterator[Advice]:
-    least, lag = int(facts.get("min-replicas-to-write", 0)), int(facts.get("min-replicas-max-lag", 0))
+    least = int(facts.get("min-replicas-to-write", 0))
+    lag = int(facts.get("min-replicas-max-lag", 0))
     if copies < wanted:
         yield "problem", f"Writes wait for {wanted} replicas, and {copies} are connected. Add some, or lower replicas=."
     if copies < least and lag:
@@ -137,7 +158,7 @@ def _on_replicas(facts: Mapping[str, str], copies: int, wanted: int, can_fail_ov
         return
     elif not least:
         yield "warning", "A primary that is cut off takes writes that a failover loses. Set min-replicas-to-write 1."
-    elif not 0 < lag <= 10:
+    elif not 0 < lag <= _MOST_REPLICA_LAG:
         yield "warning", f"min-replicas-max-lag {lag} lets a cut-off primary take writes for long. Set it to 2 to 10."
     else:
         yield "ok", f"A primary that is cut off stops taking writes within {lag} seconds."
@@ -147,11 +168,14 @@ def _on_cluster(facts: Mapping[str, str]) -> Iterator[Advice]:
     if facts.get("cluster_enabled") != "1" or "cluster-node-timeout" not in facts:
         return
     milliseconds = int(facts["cluster-node-timeout"])
-    if 2000 <= milliseconds <= 5000:
-        yield "ok", f"cluster-node-timeout is {milliseconds}."
+    cure = f"Set it to {_LEAST_NODE_TIMEOUT} to {_MOST_NODE_TIMEOUT}."
+    if milliseconds < _LEAST_NODE_TIMEOUT:
+        yield "warning", f"cluster-node-timeout is {milliseconds}, so a pause causes a failover. {cure}"
+    elif milliseconds > _MOST_NODE_TIMEOUT:
+        risk = "calls fail for that long before a failover"
+        yield "warning", f"cluster-node-timeout is {milliseconds}, so {risk}. {cure}"
     else:
-        risk = "calls fail for that long before a failover" if milliseconds > 5000 else "a pause causes a failover"
-        yield "warning", f"cluster-node-timeout is {milliseconds}, so {risk}. Set it to 2000 to 5000."
+        yield "ok", f"cluster-node-timeout is {milliseconds}."
     if facts["cluster-require-full-coverage"] == "yes":
         yield "warning", "One lost shard stops all the others. Set cluster-require-full-coverage no."
 
@@ -170,8 +194,10 @@ async def _examine_database(url: str) -> list[Finding]:
 
 
 def _on_database(connection: Connection) -> Iterator[Advice]:
-    if (revision := revision_of(connection)) == REVISION:
-        if missing := sorted(set(metadata.tables) - set(inspect(connection).get_table_names())):
+    revision = revision_of(connection)
+    if revision == REVISION:
+        missing = sorted(set(metadata.tables) - set(inspect(connection).get_table_names()))
+        if missing:
             yield "problem", f"It lacks the tables {', '.join(missing)}. Restore them from a backup."
         else:
             yield "ok", f"The tables are at revision {REVISION}."

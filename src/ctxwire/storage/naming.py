@@ -11,7 +11,7 @@ from ctxwire.model.identity import Address
 
 
 def fingerprint(data: bytes) -> str:
-    """128 bits of SHA-256, in 22 characters."""
+    """Returns 128 bits of SHA-256, in 22 characters."""
     return base64.urlsafe_b64encode(hashlib.sha256(data).digest()[:16])[:22].decode()
 
 
@@ -25,7 +25,7 @@ def user_key(tenant_id: str, user_id: str) -> str:
 
 @lru_cache(maxsize=4096)
 def conversation_name(address: Address) -> str:
-    """Starts with the user's key, so that one pattern finds all that a user has."""
+    """Returns a name that starts with the user's key, so that one pattern finds all that a user has."""
     return f"{user_key(address.tenant_id, address.user_id)}:{_digest(address)}"
 
 
@@ -34,12 +34,12 @@ def user_key_in(name: str) -> str:
 
 
 def address_text(address: Address) -> str:
-    """Stored with the conversation, since its name cannot be turned back into its owner."""
+    """Returns what is stored with a conversation, since its name cannot be turned back into its owner."""
     return _as_json(address)
 
 
 def address_start(tenant_id: str, user_id: str) -> str:
-    """How the text of each address of this user begins, and of no other."""
+    """Returns how the text of each address of this user begins, and of no other."""
     return _as_json([tenant_id, user_id]).removesuffix("]") + ", "
 
 
@@ -52,5 +52,6 @@ def _digest(parts: Iterable[str | None]) -> str:
 
 
 def _as_json(parts: Iterable[str | None]) -> str:
-    """What json.dumps() gives, in a third of its time."""
-    return f"[{', '.join(['null' if part is None else encode_basestring_ascii(part) for part in parts])}]"
+    """Returns what json.dumps() gives, in a third of its time."""
+    items = ["null" if part is None else encode_basestring_ascii(part) for part in parts]
+    return f"[{', '.join(items)}]"

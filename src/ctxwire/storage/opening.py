@@ -21,14 +21,16 @@ def is_sqlite(url: str) -> bool:
 
 
 def identity_of(url: str) -> Hashable:
-    """Equal for two ways of writing one database's URL. Two names for one host are not noticed."""
+    """Returns a value that is equal for two URLs of one database, unless they have two names for one host."""
     if _scheme(url) in _REDIS:
         from ctxwire.storage.redis.url import RedisUrl
 
         parsed = RedisUrl.parse(url)
         return frozenset(parsed.seeds), parsed.primary_name, parsed.options.get("db", 0)
     # Without the driver and the login. The query stays, since it can choose a schema.
-    return _scheme(url) == "sqlite", str(url).partition("://")[2].rpartition("@")[2].replace(":5432/", "/")
+    _, _, after_scheme = str(url).partition("://")
+    _, _, location = after_scheme.rpartition("@")
+    return is_sqlite(url), location.replace(":5432/", "/")
 
 
 def open_backend(url: str, timing: Timing, replicas: int | None) -> Backend:
@@ -53,13 +55,13 @@ def open_tiers(
 
     if is_sqlite(url):
         raise InvalidConfig("An archive goes behind Redis. SQLite needs none, since it keeps conversations for good.")
-    hot = RedisTier(open_redis(url, timing.timeout, replicas), timing)
-    cold = Archive(open_database(archive, timing.timeout), timing)
-    return TieredBackend(hot, cold, write_through=write_through, archiver=archiver)
+    redis = RedisTier(open_redis(url, timing.timeout, replicas), timing)
+    database = open_database(archive, timing.timeout)
+    return TieredBackend(redis, Archive(database, timing), write_through=write_through, archiver=archiver)
 
 
 def open_stream(backend: Backend) -> "Stream | None":
-    """On the backend's own connection. None if it has no Redis."""
+    """Returns the queue's stream on the backend's own connection, or None if it has no Redis."""
     from ctxwire.storage.redis.backend import RedisBackend
 
     front = getattr(backend, "hot", backend)
@@ -67,7 +69,7 @@ def open_stream(backend: Backend) -> "Stream | None":
 
 
 def open_redis(url: str, timeout: float, replicas: int | None) -> "RedisClient":
-    if _scheme(url).partition("+")[0] in _POSTGRES:
+    if _is_postgres(url):
         raise InvalidConfig('PostgreSQL is the archive behind Redis: from_url("redis://…", archive="postgresql://…").')
     if _scheme(url) not in _REDIS:
         raise InvalidConfig("A store URL starts with redis://, rediss://, redis+sentinel://, unix:// or sqlite:///.")
@@ -77,7 +79,7 @@ def open_redis(url: str, timeout: float, replicas: int | None) -> "RedisClient":
 
 
 def open_database(url: str, timeout: float) -> "Database":
-    if _scheme(url).partition("+")[0] in _POSTGRES:
+    if _is_postgres(url):
         from ctxwire.storage.sql.postgres import Postgres
 
         return Postgres(url, timeout)
@@ -86,6 +88,12 @@ def open_database(url: str, timeout: float) -> "Database":
     from ctxwire.storage.sql.sqlite import Sqlite
 
     return Sqlite(url, timeout)
+
+
+def _is_postgres(url: str) -> bool:
+    # A URL that is shared with other code may name a driver, as in postgresql+asyncpg://.
+    dialect, _, _ = _scheme(url).partition("+")
+    return dialect in _POSTGRES
 
 
 def _scheme(url: object) -> str:

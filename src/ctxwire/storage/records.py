@@ -11,6 +11,7 @@ from ctxwire.model.values import from_json
 
 # An entry's id is its write's id, which has this many characters, and then its index in that write.
 WRITE_ID_LENGTH = 16
+# The retention, in days, of a conversation that is never deleted.
 FOREVER = -1
 DAY = 86_400_000
 # The expiry of a conversation that is kept for good: the year 3000, whose number Redis's scripts still hold exactly.
@@ -35,6 +36,8 @@ class Effects(TypedDict):
 
 
 class Record(NamedTuple):
+    """An entry as it is stored. Only the last of a write has `effects`."""
+
     version: int
     stored_at: int
     id: str
@@ -64,6 +67,9 @@ class Commit(NamedTuple):
 
 
 class Head(TypedDict):
+    """A conversation's counters and times."""
+
+    # Random, and different each time that a conversation begins under this name.
     incarnation: str
     # How often the tiers have diverged, which renumbers entries.
     merges: int
@@ -88,6 +94,7 @@ def tip_of(head: Head) -> Tip:
 
 
 def commits_in(records: Iterable[Record]) -> Iterator[Commit]:
+    """Groups records by their writes. An unfinished write at the end is left out."""
     pending = []
     for record in records:
         pending.append(record)

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import hashlib
+import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from importlib import resources
@@ -21,6 +22,7 @@ from ctxwire.storage.redis.url import RedisUrl, Server
 
 T = TypeVar("T")
 
+# Errors that a failover, a restart or a moving slot causes, and that are retried.
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -33,7 +35,12 @@ _PASSING = (
 _PASSING_CODES = ("NOREPLICAS", "BUSY", "UNBLOCKED")
 # After a planned failover the old primary goes on accepting writes for some seconds, and loses them.
 _ASK_SENTINELS_EVERY = 0.5
+# More calls at once would keep the other callers of a connection waiting.
 _AT_ONCE = 500
+# A step of a scan that looks at so many keys holds Redis up for a few milliseconds.
+_KEYS_PER_SCAN = 5000
+# A write waits this share of the timeout for replicas, so that Redis answers before the lane gives up on it.
+_WAIT_SHARE = 0.25
 
 
 class Script:
@@ -51,7 +58,7 @@ def _read_lua(name: str) -> str:
 
 
 class RedisClient:
-    """Only for what is safe to repeat: a command whose reply was lost is sent again.
+    """Sends only what is safe to repeat, since a command whose reply was lost is sent again.
 
     A command that is `replicated` waits for so many `replicas`. With None, it waits for one if its primary has any.
     """
@@ -85,28 +92,19 @@ class RedisClient:
                 return error
 
         shares: dict[Server | None, list[int]] = {}
-        for bucket, owner in enumerate(self._layout if any(self._layout) else await self.layout()):
+        layout = self._layout if any(self._layout) else await self.layout()
+        for bucket, owner in enumerate(layout):
             shares.setdefault(owner, []).append(bucket)
         return await asyncio.gather(*map(for_owner_of, shares.values()))
 
     async def scan(self, pattern: str) -> set[bytes]:
-        """All keys that match. Begun again if buckets moved meanwhile, since a key could then be missed."""
+        """Returns all keys that match. It begins again if buckets moved meanwhile, since it could then miss one."""
         while True:
-            layout, keys = await self.layout(), set()
-            for bucket in {owner: bucket for bucket, owner in enumerate(layout)}.values():
-                cursor, lane = b"0", None
-
-                async def step(bucket: int = bucket) -> list[bytes]:
-                    nonlocal cursor, lane
-                    # A cursor means nothing to a server that has restarted, or to its successor.
-                    if lane is not (lane := self._lane(self._owner(bucket), False)):
-                        cursor = b"0"
-                    cursor, found = await lane.ask(("SCAN", cursor, "MATCH", pattern, "COUNT", 5000))
-                    return list(found)
-
-                keys.update(await self._retrying(step))
-                while cursor != b"0":
-                    keys.update(await self._retrying(step))
+            layout = await self.layout()
+            one_bucket_of = {owner: bucket for bucket, owner in enumerate(layout)}
+            keys: set[bytes] = set()
+            for bucket in one_bucket_of.values():
+                keys |= await self._scan_owner_of(bucket, pattern)
             if layout == await self.layout():
                 return keys
 
@@ -126,21 +124,44 @@ class RedisClient:
             raise explained(error, script.source) from None
 
     def ask(self, server: Server, words: tuple[Word, ...], replicated: bool = False) -> Awaitable[Any]:
-        """One attempt, which raises the errors of redis-py."""
+        """Makes one attempt, which raises the errors of redis-py."""
         if not replicated:
-            return self._lane(server, False).ask(words)
+            return self._lane(server, waits=False).ask(words)
         wanted = self._found_replicas.known(server) if self.replicas is None else self.replicas
         if wanted == 0:
-            return self._lane(server, False).ask(words)
+            return self._lane(server, waits=False).ask(words)
         return self._ask_and_wait(server, words, wanted)
 
     async def close(self) -> None:
         """Closes this loop's connections. Those of another loop close when that loop ends."""
         loop = asyncio.get_running_loop()
-        if discovery := self._discoveries.get(loop):
+        discovery = self._discoveries.get(loop)
+        if discovery:
             discovery.cancel()
             await asyncio.wait([discovery])
-        await asyncio.gather(*(lane.close() for key, lane in list(self._lanes.items()) if key[0] is loop))
+        # A copy, since event loops in other threads may change the dictionary.
+        lanes = [lane for (its_loop, _, _), lane in self._lanes.copy().items() if its_loop is loop]
+        await asyncio.gather(*(lane.close() for lane in lanes))
+
+    async def _scan_owner_of(self, bucket: int, pattern: str) -> set[bytes]:
+        keys: set[bytes] = set()
+        cursor = b"0"
+        last_lane = None
+
+        async def step() -> None:
+            nonlocal cursor, last_lane
+            lane = self._lane(self._owner(bucket), waits=False)
+            if lane is not last_lane:
+                # A cursor means nothing to a server that has restarted, or to its successor.
+                cursor = b"0"
+                last_lane = lane
+            cursor, found = await lane.ask(("SCAN", cursor, "MATCH", pattern, "COUNT", _KEYS_PER_SCAN))
+            keys.update(found)
+
+        await self._retrying(step)
+        while cursor != b"0":
+            await self._retrying(step)
+        return keys
 
     async def _ask_and_wait(self, server: Server, words: tuple[Word, ...], wanted: int | None) -> Any:
         if wanted is None:
@@ -148,9 +169,9 @@ class RedisClient:
         if not wanted:
             return await self.ask(server, words)
         # WAIT covers the writes of its own connection, so one serves the whole batch.
-        wait = "WAIT", wanted, max(1, int(self._timeout * 250))
+        wait = "WAIT", wanted, max(1, int(self._timeout * 1000 * _WAIT_SHARE))
         try:
-            answer, copies = await self._lane(server, True).ask_and_then(words, wait)
+            answer, copies = await self._lane(server, waits=True).ask_and_then(words, wait)
         except exceptions.TimeoutError as error:
             raise exceptions.TimeoutError("It did not answer, or no replica confirmed the write.") from error
         if copies < wanted:
@@ -186,14 +207,17 @@ class RedisClient:
         raise StoreUnavailable(f"Redis was unavailable for {self._timeout:g} seconds: {failure}") from failure
 
     def _owner(self, bucket: int) -> Server:
-        if (owner := self._layout[bucket]) is None:
+        owner = self._layout[bucket]
+        if owner is None:
             raise exceptions.TryAgainError("No server has answered for this conversation.")
         return owner
 
     def _lane(self, server: Server, waits: bool) -> Lane:
         key = asyncio.get_running_loop(), server, waits
-        if (lane := self._lanes.get(key)) is None:
-            lane = self._lanes[key] = Lane(self.url.connection(server), self._timeout, lambda: self._lanes.pop(key))
+        lane = self._lanes.get(key)
+        if lane is None:
+            lane = Lane(self.url.connection(server), self._timeout, on_end=lambda: self._lanes.pop(key))
+            self._lanes[key] = lane
         return lane
 
     async def _rediscover(self) -> None:
@@ -205,7 +229,7 @@ class RedisClient:
         discovery.result()
 
     def _discovery(self) -> asyncio.Task[None]:
-        """One at a time, however many calls have failed."""
+        """Returns the task that asks for the layout. There is one at a time, however many calls have failed."""
         loop = asyncio.get_running_loop()
 
         async def run() -> None:
@@ -225,14 +249,18 @@ class RedisClient:
 
 
 async def in_batches(calls: Iterable[Awaitable[Any]]) -> list[Any]:
-    """Like gather, but not so many at once that other callers of the connection wait long."""
-    answers, remaining = [], iter(calls)
-    while batch := [call for _, call in zip(range(_AT_ONCE), remaining, strict=False)]:
+    """Gathers the answers to calls, of which it makes only some at a time."""
+    answers: list[Any] = []
+    remaining = iter(calls)
+    while True:
+        batch = list(itertools.islice(remaining, _AT_ONCE))
+        if not batch:
+            return answers
         answers += await asyncio.gather(*batch)
-    return answers
 
 
 def _unless_lasting(error: Exception) -> Exception:
+    """Returns an error that may pass. For any other, it raises the error of ctxwire that the caller should see."""
     if str(error).startswith("DAMAGED"):
         raise ConversationDamaged(
             "Redis has lost a part of this conversation, and no archive has it. Erase it to use its id again. "

@@ -32,10 +32,14 @@ _COMPLETE = Script("directory/complete", _PRELUDES)
 _LISTS = 16
 # Up to so many keys, walking them all takes no longer than a few writes.
 _FEW_KEYS = 5000
+# While the directory is incomplete, each new conversation would otherwise ask how many keys there are.
 _SECONDS_BETWEEN_LOOKS = 10
+# The pause of a caller that waits for another task's rebuild.
+_SECONDS_BETWEEN_POLLS = 0.05
 # Four members are examined for each that is added, so about a quarter of them name expired conversations.
 _ENROLMENTS_PER_PRUNING = 32
 _MEMBERS_PER_PRUNING = 128
+# This bounds one script, during which Redis serves nobody else.
 _MEMBERS_PER_CALL = 1000
 
 
@@ -66,7 +70,7 @@ class Directory:
         return _latest(await self._client.command(bucket, "HMGET", key_in(bucket, "erasures"), user, name))
 
     async def mark(self, erasure: Erasure) -> None:
-        """From now on, whoever enrols what was erased learns of it."""
+        """Puts an erasure on record. From now on, whoever enrols what was erased learns of it."""
         bucket = _list_of(erasure.user_key)
         await self._run(_MARK, bucket, erasure.subject, erasure.at, replicated=self._replicated)
 
@@ -74,18 +78,18 @@ class Directory:
         return names_in(await self.members(user_key))
 
     async def members(self, user_key: str, name: str | None = None) -> list[bytes]:
-        """The members for one conversation, or for all of a user's."""
+        """Returns the members for one conversation, or for all of a user's."""
         while True:
             is_complete, members = await self._run(_MEMBERS, _list_of(user_key), name or user_key)
             if is_complete or name:
                 return list(members)
             if self._is_rebuilding:
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
             else:
                 await self.rebuild()
 
     async def remove(self, user_key: str, members: Iterable[bytes]) -> None:
-        """A conversation that was enrolled again since these were read has another tag, and stays."""
+        """Removes members. A conversation that was enrolled again since they were read has another tag, and stays."""
         await self._remove_from(_list_of(user_key), members)
 
     async def rebuild(self) -> int:
@@ -129,7 +133,8 @@ class Directory:
         await self._remove_from(bucket, [member for member, count in zip(members, counts, strict=True) if not count])
 
     async def close(self) -> None:
-        if task := self._prunings.get(asyncio.get_running_loop()):
+        task = self._prunings.get(asyncio.get_running_loop())
+        if task:
             task.cancel()
             await asyncio.wait([task])
 
@@ -143,7 +148,7 @@ class Directory:
                 await self.rebuild()
 
     def _start_pruning(self, bucket: int) -> None:
-        """In the background, since it asks every shard, and one may be down."""
+        """Prunes in the background, since that asks every shard, and one may be down."""
 
         async def run() -> None:
             with suppress(StoreUnavailable):

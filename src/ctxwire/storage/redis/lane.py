@@ -17,7 +17,7 @@ _NEVER_WAITS_BELOW = 16 * 2**10
 
 
 class Lane:
-    """Ends at its first failure, and fails what is unanswered. It retries nothing."""
+    """A connection that ends at its first failure, and fails what is unanswered. It retries nothing."""
 
     def __init__(self, connection: AbstractConnection, timeout: float, on_end: Callable[[], object]) -> None:
         self._connection = connection
@@ -35,7 +35,7 @@ class Lane:
         self._task = self._loop.create_task(self._run(), context=contextvars.Context())
 
     async def ask(self, words: tuple[Word, ...]) -> Any:
-        """With nothing else under way, a command goes out at once, which saves it a tick of the loop."""
+        """Sends a command. With nothing else under way it goes out at once, which saves it a tick of the loop."""
         is_idle = not self._unanswered and self._is_open
         reply = self._queue(words)
         # A small write never waits, so no cancellation can come in the middle of it.
@@ -49,12 +49,13 @@ class Lane:
         return await reply
 
     async def ask_and_then(self, words: tuple[Word, ...], closing: tuple[Word, ...]) -> list[Any]:
-        """Both answers. `closing` is sent once for all who ask in this tick, after their commands."""
+        """Returns the answers to both commands. `closing` is sent once, after all the commands of this tick."""
         if self._closing_command is None:
-            self._closing_command = closing, self._loop.create_future()
+            shared = self._loop.create_future()
             # All who asked may have left before it fails.
-            self._closing_command[1].add_done_callback(asyncio.Future.exception)
-        shared = self._closing_command[1]
+            shared.add_done_callback(asyncio.Future.exception)
+            self._closing_command = closing, shared
+        _, shared = self._closing_command
         self._has_unsent.set()
         answer = await self._queue(words)
         if not shared.done():
@@ -65,7 +66,8 @@ class Lane:
     def end(self, error: Exception) -> None:
         if self._ended:
             return
-        self._ended, self._is_open = True, False
+        self._ended = True
+        self._is_open = False
         self._on_end()
         self._queue_closing_command()
         if self._watchdog:
@@ -101,7 +103,8 @@ class Lane:
             await self._has_unsent.wait()
             self._queue_closing_command()
             self._has_unsent.clear()
-            batch, self._unsent = b"".join(self._unsent), []
+            batch = b"".join(self._unsent)
+            self._unsent = []
             await self._connection.send_packed_command(batch, check_health=False)
 
     async def _read(self) -> None:
@@ -133,16 +136,18 @@ class Lane:
 
     def _queue_closing_command(self) -> None:
         if self._closing_command:
-            command, self._closing_command = self._closing_command, None
-            self._queue(*command)
+            words, reply = self._closing_command
+            self._closing_command = None
+            self._queue(words, reply)
 
     def _watch(self) -> None:
-        """One timer for all calls. Silence ends the lane at half the timeout, which leaves time for a retry."""
+        """Sets one timer for all calls. Silence ends the lane at half the timeout, which leaves time for a retry."""
         self._watchdog = None
         if not self._unanswered:
             return
-        oldest = self._unanswered[0][0]
-        due = min(max(oldest, self._answered_at) + self._timeout / 2, oldest + self._timeout)
+        asked_at, _ = self._unanswered[0]
+        silent_since = max(asked_at, self._answered_at)
+        due = min(silent_since + self._timeout / 2, asked_at + self._timeout)
         if due > self._loop.time():
             self._watchdog = self._loop.call_at(due, self._watch, context=contextvars.Context())
         else:

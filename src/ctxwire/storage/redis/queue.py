@@ -30,7 +30,7 @@ _ERASE = Script("queue/erase", _PRELUDES)
 
 
 class Event(NamedTuple):
-    """`entry` is its place in a stream, and `published` is in seconds by Redis's clock."""
+    """A queued event. `entry` is its place in a stream, and `published` is in seconds by Redis's clock."""
 
     entry: str
     id: str
@@ -45,11 +45,14 @@ class Stream:
         self._directory = directory
 
     async def publish(self, event_id: str, address: str, body: bytes, most: int, most_bytes: int) -> bool:
-        """False if it is full."""
+        """Adds an event. Returns False if the queue is full."""
         return bool(await self._run(_PUBLISH, event_id, address, body, most, most_bytes, replicated=True) == b"ok")
 
     async def withdraw_if_erased(self, event_id: str, address: str, minted_at: int) -> None:
-        """Asked after publishing, so that either this sees an erasure, or that erasure sees the event."""
+        """Takes an event back, and raises, if its conversation was erased after its context token was minted.
+
+        It is called after publishing, so that either this sees an erasure, or that erasure sees the event.
+        """
         if minted_at <= await self._directory.erased_at(conversation_name(parse_address(address))):
             await self._run(_ERASE, address, event_id, replicated=True)
             raise erased()
@@ -59,7 +62,10 @@ class Stream:
         await self._run(_ERASE, address_start, "", replicated=True)
 
     async def take(self, count: int, abandoned_after: float | None) -> tuple[list[Event], int]:
-        """Some events, and how often they have been taken now. With None, only those that nobody has had."""
+        """Returns some events, and how often they have been taken now.
+
+        With `abandoned_after=None`, it takes only those that nobody has had.
+        """
         idle = "" if abandoned_after is None else int(abandoned_after * 1000)
         entries, deliveries = await self._run(_TAKE, idle, count)
         return list(map(_to_event, entries)), deliveries
@@ -69,7 +75,7 @@ class Stream:
         return body
 
     async def settle(self, action: Action, event: Event, reason: str = "") -> bool:
-        """False if it was settled already."""
+        """Returns False if the event was settled already."""
         return bool(await self._run(_SETTLE, action, event.entry, reason))
 
     async def waiting(self) -> int:
@@ -80,7 +86,10 @@ class Stream:
 
     async def dead(self) -> AsyncIterator[Event]:
         start = "-"
-        while page := await self._client.command(_BUCKET, "XRANGE", _DEAD, start, "+", "COUNT", _DEAD_LETTERS_PER_CALL):
+        while True:
+            page = await self._client.command(_BUCKET, "XRANGE", _DEAD, start, "+", "COUNT", _DEAD_LETTERS_PER_CALL)
+            if not page:
+                return
             for event in map(_to_event, page):
                 start = f"({event.entry}"
                 yield event
@@ -90,5 +99,7 @@ class Stream:
 
 
 def _to_event(entry: list[Any]) -> Event:
-    event_id, address, published, *reason = (value.decode() for value in entry[1][1::2])
-    return Event(entry[0].decode(), event_id, address, int(published), *reason)
+    place, fields = entry
+    # Names and values alternate, and only a dead letter has a reason.
+    event_id, address, published, *reason = (value.decode() for value in fields[1::2])
+    return Event(place.decode(), event_id, address, int(published), *reason)

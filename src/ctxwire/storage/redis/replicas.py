@@ -1,20 +1,17 @@
 """Finds out whether a primary has a replica to wait for."""
 
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
 
 from redis import exceptions
 
-from ctxwire.storage.redis.lane import Word
+from ctxwire.storage.redis.topology import Ask
 from ctxwire.storage.redis.url import Server
-
-Ask = Callable[[Server, tuple[Word, ...]], Awaitable[Any]]
 
 # Seconds for which an answer holds. Shorter than a replica takes to attach.
 _ROLE_HOLDS = 0.1
 # A probe that finds no replica takes all its time, so it is made seldom.
 _PROBE_HOLDS = 5
+# Long enough for a healthy replica to answer.
 _PROBE_MILLISECONDS = 50
 
 
@@ -24,7 +21,7 @@ class Replicas:
         self._answers: dict[Server, tuple[float, int]] = {}
 
     def known(self, server: Server) -> int | None:
-        """How many to wait for, which is 0 or 1. None if the server must be asked again."""
+        """Returns how many to wait for, which is 0 or 1, or None if the server must be asked again."""
         until, wanted = self._answers.get(server, (0, 0))
         return wanted if time.monotonic() < until else None
 

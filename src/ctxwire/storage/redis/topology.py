@@ -16,6 +16,8 @@ Ask = Callable[[Server, tuple[Word, ...]], Awaitable[Any]]
 # The primary of each bucket. None while a Cluster has no owner for it.
 Layout = list[Server | None]
 
+# Scripts with flags came with this version.
+_OLDEST_REDIS = 7
 _SLOTS = [key_slot(str(bucket).encode()) for bucket in range(BUCKETS)]
 
 
@@ -45,8 +47,9 @@ async def _layout_from(server: Server, url: RedisUrl, ask: Ask) -> Layout:
 
     hello = await ask(server, ("HELLO", 2))
     about = dict(zip(hello[::2], hello[1::2], strict=True))
-    if int(about[b"version"].partition(b".")[0]) < 7:
-        raise StoreUnavailable(f"ctxwire needs Redis 7 or newer, and this is {about[b'version'].decode()}.")
+    version = about[b"version"].decode()
+    if int(version.partition(".")[0]) < _OLDEST_REDIS:
+        raise StoreUnavailable(f"ctxwire needs Redis {_OLDEST_REDIS} or newer, and this is {version}.")
     if about[b"mode"] == b"sentinel":
         raise StoreUnavailable(f"{describe(server)} is a sentinel. Its URL is redis+sentinel://HOST:PORT/NAME.")
     if about[b"mode"] != b"cluster":

@@ -15,6 +15,8 @@ Server = tuple[str, int | None]
 _PARTS = re.compile(
     r"(?P<scheme>\w+)(?P<sentinel>\+sentinel)?://(?P<login>[^/?]*@)?(?P<hosts>[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.S
 )
+_REDIS_PORT = 6379
+_SENTINEL_PORT = 26379
 _FIXED: dict[str, Any] = {
     # The store's own timeout replaces those of the socket, which cost throughput and can swallow a cancellation.
     "socket_timeout": None,
@@ -25,13 +27,13 @@ _FIXED: dict[str, Any] = {
     "decode_responses": False,
     "protocol": 2,
 }
-# Of a pool, which such a URL may also have.
+# Such a URL may also have the options of a pool.
 _IGNORED = ("max_connections", "timeout")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class RedisUrl:
-    """`seeds` are the servers to ask first: sentinels if there is a `primary_name`."""
+    """A parsed URL. Its `seeds` are the servers to ask first, which are sentinels if it has a `primary_name`."""
 
     seeds: list[Server]
     primary_name: str | None
@@ -53,9 +55,11 @@ class RedisUrl:
 
     @classmethod
     def _parse(cls, url: str) -> "RedisUrl":
-        if not (parts := _PARTS.fullmatch(url)):
+        parts = _PARTS.fullmatch(url)
+        if parts is None:
             raise ValueError("it has no scheme")
-        path, primary_name = parts["path"], None
+        path = parts["path"]
+        primary_name = None
         if parts["sentinel"]:
             primary_name, slash, database = path.removeprefix("/").partition("/")
             path = slash + database
@@ -65,10 +69,14 @@ class RedisUrl:
         for host in parts["hosts"].split(","):
             alone = f"{parts['scheme']}://{parts['login'] or ''}{host}{path}{parts['query']}"
             options: dict[str, Any] = {**parse_url(alone)}
-            port = options.pop("port", 26379 if primary_name else 6379)
-            seeds.append((options.pop("path"), None) if "path" in options else (options.pop("host", "localhost"), port))
+            port = options.pop("port", _SENTINEL_PORT if primary_name else _REDIS_PORT)
+            if "path" in options:
+                seeds.append((options.pop("path"), None))
+            else:
+                seeds.append((options.pop("host", "localhost"), port))
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-        return cls(seeds, primary_name, {name: options[name] for name in options if name not in _IGNORED}, login)
+        options = {name: value for name, value in options.items() if name not in _IGNORED}
+        return cls(seeds, primary_name, options, login)
 
     def connection(self, server: Server) -> AbstractConnection:
         options = self.options | _FIXED
@@ -92,4 +100,5 @@ class RedisUrl:
 
 
 def describe(server: Server) -> str:
-    return server[0] if server[1] is None else f"{server[0]}:{server[1]}"
+    host, port = server
+    return host if port is None else f"{host}:{port}"

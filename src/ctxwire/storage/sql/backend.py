@@ -7,14 +7,12 @@ from sqlalchemy import select
 
 from ctxwire.model import limits
 from ctxwire.storage.backend import (
-    REQUEST_DIGITS,
     Erasure,
     LeaseAction,
     Page,
     Read,
     Receipt,
     Scope,
-    TurnParked,
     Write,
     closed,
     refusal,
@@ -24,12 +22,11 @@ from ctxwire.storage.records import NEVER, WRITE_ID_LENGTH, Head
 from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.prompts import NewPrompts, add_prompts, find_prompts, next_place
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
-from ctxwire.storage.sql.schema import conversations, entries, lapsing
+from ctxwire.storage.sql.schema import conversations, entries
+from ctxwire.storage.sql.turns import end_turns, lease_turn, turn_holder
 
 # Each new conversation clears away this many expired ones, so the file needs no sweeper.
 _SWEPT_PER_CREATION = 8
-# Before the id of a turn that is parked.
-_PARKED = b"~"
 
 
 class SqlBackend(Catalogue):
@@ -38,9 +35,12 @@ class SqlBackend(Catalogue):
 
     async def read(self, name: str, read: Read) -> Page | None:
         def work(rows: Rows) -> Page | None:
-            if (head := _live_head(rows, name)) and read.renew:
+            head = _live_head(rows, name)
+            if head is None:
+                return None
+            if read.renew:
                 self._note_use(rows, head)
-            return head and rows.page(head, read)
+            return rows.page(head, read)
 
         return await self.transact(work)
 
@@ -66,11 +66,15 @@ class SqlBackend(Catalogue):
         await self.transact(work)
 
     async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
-        return by_id(await self.transact(lambda rows: find_prompts(rows, name, ids) if _live_head(rows, name) else []))
+        def work(rows: Rows) -> dict[str, bytes]:
+            return by_id(find_prompts(rows, name, ids)) if _live_head(rows, name) else {}
+
+        return await self.transact(work)
 
     async def swap(self, key: str, expected: bytes | None, value: bytes | None, duration: int) -> bytes | None:
         def work(rows: Rows) -> bytes | None:
-            if (current := rows.get_lapsing([key]).get(key)) != expected:
+            current = rows.get_lapsing([key]).get(key)
+            if current != expected:
                 return current
             rows.set_lapsing(key, value, duration)
             return value
@@ -82,11 +86,10 @@ class SqlBackend(Catalogue):
 
     async def erase(self, erasure: Erasure) -> list[str]:
         def work(rows: Rows) -> list[str]:
-            rows.mark(erasure)
-            # GLOB, since LIKE ignores case and reads the "_" of a digest as a wildcard.
-            turns = _turn_key(erasure.name or f"{erasure.user_key}:*")
-            rows.execute(lapsing.delete().where(lapsing.c.key.op("GLOB")(turns)))
-            return [head["name"] for head in rows.delete(erasure.user_key, erasure.name) if not rows.has_expired(head)]
+            rows.mark_erased(erasure)
+            end_turns(rows, erasure)
+            deleted = rows.delete(erasure.user_key, erasure.name)
+            return [head["name"] for head in deleted if not rows.has_expired(head)]
 
         names = await self.transact(work)
         await self.database.wipe_deleted()
@@ -95,15 +98,18 @@ class SqlBackend(Catalogue):
     def _write(self, rows: Rows, name: str, write: Write) -> Receipt:
         if write.minted_at is not None and write.minted_at <= rows.erased_at(name):
             raise refusal("erased", write, 0)
-        head, effects = _live_head(rows, name) or _create(rows, name, write), write.effects
+        head = _live_head(rows, name) or _create(rows, name, write)
+        effects = write.effects
         if "key" in effects:
             query = select(entries.c.id, entries.c.version, entries.c.digest)
-            if earlier := rows.execute(query.filter_by(conversation=name, key=effects["key"])).first():
+            earlier = rows.execute(query.filter_by(conversation=name, key=effects["key"])).first()
+            if earlier:
                 if earlier.digest != effects["digest"]:
                     raise refusal("key", write, head["version"])
                 self._note_use(rows, head)
                 return Receipt(earlier.id[:WRITE_ID_LENGTH], earlier.version)
-        if reason := _objection(rows, head, write):
+        reason = _reason_to_refuse(rows, head, write)
+        if reason:
             raise refusal(reason, write, head["version"])
 
         resumes = write.resumes or not head["version"]
@@ -119,44 +125,43 @@ class SqlBackend(Catalogue):
         head = None if action in ("check", "park", "release") else _live_head(rows, name)
         if head and head["closed"] and action != "renew":
             raise closed()
-        holder = _holder(rows, name)
-        if action == "acquire" and holder and holder.startswith(_PARKED + turn_id[:REQUEST_DIGITS]):
-            holder = None
-        is_own = holder == turn_id or (holder == _PARKED + turn_id and action != "check")
-        if not is_own and action != "take_over" and not (action == "acquire" and holder is None):
-            if action == "acquire" and holder and holder.startswith(_PARKED):
-                raise TurnParked
+        if not lease_turn(rows, name, action, turn_id, duration):
             return False
-        if action != "check":
-            value = {"release": None, "park": _PARKED + turn_id}.get(action, turn_id)
-            rows.set_lapsing(_turn_key(name), value, duration)
         if head:
             self._note_use(rows, head, resumes=True)
         return True
 
     def _note_use(self, rows: Rows, head: HeadRow, *, resumes: bool = False) -> None:
         before = head.copy()
-        times = self._renew(head, rows.now, resumes=resumes)
+        self._renew(head, rows.now, resumes=resumes)
         # A read of a conversation that is kept for good changes nothing, and so does not wait for the disk.
         if head != before:
-            rows.update(head["name"], **times)
+            rows.update(
+                head["name"],
+                expires_at=head["expires_at"],
+                review_at=head["review_at"],
+                resumed_at=head["resumed_at"],
+                suspends_at=head["suspends_at"],
+            )
 
-    def _renew(self, head: HeadRow, now: int, *, resumes: bool = False) -> dict[str, int | None]:
-        """Moves the head's times on, and returns them."""
-        expires_at = self._timing.expiry(head, now)
+    def _renew(self, head: HeadRow, now: int, *, resumes: bool) -> None:
+        """Moves the head's times on."""
+        head["expires_at"] = self._timing.expiry(head, now)
         # One later than the expiry, for the reason that `Rows.has_expired` gives.
-        times = {"expires_at": expires_at, "review_at": None if expires_at >= NEVER else expires_at + 1}
+        head["review_at"] = None if head["expires_at"] >= NEVER else head["expires_at"] + 1
         if resumes:
-            times["resumed_at"] = now if head["suspends_at"] <= now else head["resumed_at"]
-            times["suspends_at"] = max(head["suspends_at"], now + self._timing.suspend_after)
-        head.update(times)  # type: ignore[typeddict-item]
-        return times
+            if head["suspends_at"] <= now:
+                head["resumed_at"] = now
+            head["suspends_at"] = max(head["suspends_at"], now + self._timing.suspend_after)
 
 
-def _objection(rows: Rows, head: HeadRow, write: Write) -> str | None:
-    effects, version = write.effects, head["version"]
+def _reason_to_refuse(rows: Rows, head: HeadRow, write: Write) -> str | None:
+    """Makes the checks of write.lua, in the same order."""
+    effects = write.effects
+    version = head["version"]
+    # A closed or full conversation can still be closed or given a retention. An import was checked as a whole.
     is_content = version and not write.stored_at and "closes" not in effects and "retention" not in effects
-    if write.turn_id and _holder(rows, head["name"]) != write.turn_id.encode():
+    if write.turn_id and turn_holder(rows, head["name"]) != write.turn_id.encode():
         return "turn"
     if write.expect_incarnation not in (None, head["incarnation"]):
         return "incarnation"
@@ -172,10 +177,13 @@ def _objection(rows: Rows, head: HeadRow, write: Write) -> str | None:
     if effects.get("rewind_to", 0) > version:
         return "rewind"
     setters = {field: record.id for field, record in rows.fields(head["name"], write.expect_fields).items()}
-    return "field" if any(setters.get(field, "") != wanted for field, wanted in write.expect_fields.items()) else None
+    if any(setters.get(field, "") != wanted for field, wanted in write.expect_fields.items()):
+        return "field"
+    return None
 
 
 def _live_head(rows: Rows, name: str) -> HeadRow | None:
+    """Returns a conversation's head. One that has expired is deleted instead."""
     head = rows.heads_named([name]).get(name)
     if head and rows.has_expired(head):
         rows.delete(head["user_key"], name)
@@ -187,11 +195,3 @@ def _create(rows: Rows, name: str, write: Write) -> HeadRow:
     expired = select(conversations.c.name).where(conversations.c.review_at <= rows.now, rows.expired())
     rows.execute(conversations.delete().where(conversations.c.name.in_(expired.limit(_SWEPT_PER_CREATION))))
     return new_head(name, write.address, secrets.token_hex(12), write.stored_at or rows.now)
-
-
-def _holder(rows: Rows, name: str) -> bytes | None:
-    return rows.get_lapsing([key := _turn_key(name)]).get(key)
-
-
-def _turn_key(name: str) -> str:
-    return f"{name}:turn"

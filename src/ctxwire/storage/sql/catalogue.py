@@ -2,14 +2,18 @@
 
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from sqlalchemy import Select, tuple_
 
 from ctxwire.storage.backend import Found, Scope, Timing
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.rows import Rows
+from ctxwire.storage.sql.schema import conversations
 
 T = TypeVar("T")
 
+# A scan takes many short transactions, so that writes can come between them.
 _HEADS_PER_QUERY = 500
 
 
@@ -20,13 +24,23 @@ class Catalogue:
 
     async def scan(self, scope: Scope) -> AsyncIterator[Found]:
         last = ""
-        while page := await self.transact(partial(Rows.after_name, scope=scope, name=last, limit=_HEADS_PER_QUERY)):
+        while True:
+            page = await self.transact(partial(_after_name, scope=scope, name=last))
+            if not page:
+                return
             for found in page:
                 yield found
             last = page[-1].name
 
     async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
-        return await self.transact(lambda rows: rows.newest(scope, since, before, limit))
+        def work(rows: Rows) -> list[Found]:
+            column = conversations.c
+            query = rows.select_in(scope).where(column.updated_at >= since)
+            if before:
+                query = query.where(tuple_(column.updated_at, column.name) < before)
+            return _find(rows, query.order_by(column.updated_at.desc(), column.name.desc()).limit(limit))
+
+        return await self.transact(work)
 
     async def erased_at(self, name: str) -> int:
         return await self.transact(lambda rows: rows.erased_at(name))
@@ -35,6 +49,16 @@ class Catalogue:
         await self.database.close()
 
     async def transact(self, work: Callable[[Rows], T], timeout: float | None = None) -> T:
+        """Runs `work` in one transaction, in a thread. It must be safe to repeat."""
         return await self.database.transact(
             lambda connection: work(Rows(self.database, connection, self._timing)), timeout=timeout
         )
+
+
+def _after_name(rows: Rows, scope: Scope, name: str) -> list[Found]:
+    query = rows.select_in(scope).where(conversations.c.name > name)
+    return _find(rows, query.order_by(conversations.c.name).limit(_HEADS_PER_QUERY))
+
+
+def _find(rows: Rows, query: Select[Any]) -> list[Found]:
+    return [Found(head["name"], head["address"], head) for head in rows.heads(query)]

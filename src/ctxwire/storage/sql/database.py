@@ -30,19 +30,19 @@ class Database(ABC):
         self._thread_count = threads
         self._threads = self._new_threads()
         self._running: set[Future[Any]] = set()
-        self._ready = False
+        self._is_migrated = False
         self._process: int | None = None
         weakref.finalize(self, engine.dispose)
 
     async def transact(
         self, work: Callable[[Connection], T], *, timeout: float | None = None, migrates: bool = True
     ) -> T:
-        """`work` must be safe to repeat: the answer to a commit can be lost."""
+        """Runs `work` in one transaction. It must be safe to repeat, since the answer to a commit can be lost."""
 
         def attempt(seconds: float) -> T:
-            if migrates and not self._ready:
+            if migrates and not self._is_migrated:
                 self._attempt(self._migrate, seconds)
-                self._ready = True
+                self._is_migrated = True
             return self._attempt(work, seconds)
 
         return await self._in_thread(attempt, timeout or self.timeout)
@@ -71,19 +71,21 @@ class Database(ABC):
         # A cancelled call's transaction runs on, and would give its connection back after the others are closed.
         await self._wait_for(self._running.copy())
         await self._wait_for([self._threads.submit(self._engine.dispose)])
-        ended, self._threads = self._threads, self._new_threads()
+        ended = self._threads
+        self._threads = self._new_threads()
         ended.shutdown(wait=False)
-        self._ready, self._process = False, None
+        self._is_migrated = False
+        self._process = None
 
     async def wipe_deleted(self) -> None:  # noqa: B027
         """Overwrites what deleted rows have left in the files. A database server does that in its own time."""
 
     @property
     def is_migrated(self) -> bool:
-        return self._ready
+        return self._is_migrated
 
     def exists(self) -> bool:
-        """False if connecting would create it."""
+        """Returns False if connecting would create it."""
         return True
 
     async def has_tables(self) -> bool:
@@ -92,31 +94,33 @@ class Database(ABC):
     @staticmethod
     @abstractmethod
     def insert(table: Table) -> Any:
-        """The dialect's INSERT, which has ON CONFLICT."""
+        """Returns the dialect's INSERT, which has ON CONFLICT."""
 
     @abstractmethod
     def insert_all(self, connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-        """Each row has every column."""
+        """Inserts rows, each of which has every column."""
 
     @abstractmethod
     def update_all(self, connection: Connection, table: Table, key: str, rows: Sequence[Row]) -> None:
-        """Finds each row by its column `key`, and sets its others. All have the same."""
+        """Finds each row by its column `key`, and sets its others. All rows have the same columns."""
 
     @abstractmethod
     def lock(self, connection: Connection, *, shared: Iterable[str] = (), exclusive: Iterable[str] = ()) -> None:
         """Takes locks by name, until the transaction ends."""
 
     @abstractmethod
-    def _begin(self, connection: Connection, seconds: float) -> None: ...
+    def _begin(self, connection: Connection, seconds: float) -> None:
+        """Prepares a transaction that may take so many seconds."""
 
     @abstractmethod
-    def _may_pass(self, error: exc.DBAPIError) -> bool: ...
+    def _may_pass(self, error: exc.DBAPIError) -> bool:
+        """Returns whether trying again may help."""
 
     def _pauses(self) -> Iterator[float]:
         return reconnection_pauses()
 
     async def _wait_for(self, work: Iterable[Future[Any]]) -> None:
-        """Unless it is stuck."""
+        """Waits for work in the threads, but no longer than the timeout."""
         with suppress(TimeoutError):
             await asyncio.wait_for(
                 asyncio.gather(*map(asyncio.wrap_future, work), return_exceptions=True), self.timeout
@@ -126,7 +130,8 @@ class Database(ABC):
         for pause in self._pauses():
             if pause:
                 time.sleep(pause)
-            if (left := deadline - time.monotonic()) <= 0:
+            left = deadline - time.monotonic()
+            if left <= 0:
                 break
             try:
                 return attempt(left)

@@ -14,6 +14,7 @@ from ctxwire.storage.sql.database import Database, Row
 if TYPE_CHECKING:
     from psycopg import AsyncConnection
 
+# Enough for the archiver's parallel rounds and some reads. Each process of each service has as many.
 _CONNECTIONS = 8
 # For the transaction alone, so that a pooler can share the session. A stalled process thus frees its locks.
 _LIMITS = text(
@@ -27,6 +28,7 @@ _LOCKS = text(
 # A pooler greets a client with a process id of its own making. Behind one, the next transaction may run in another
 # session, which lacks the statements that were prepared in this one.
 _OWN_PROCESS = "SELECT pg_backend_pid()"
+# Trying again does not help against an error that has one of these.
 _LASTING = ("authentication failed", "does not exist", "no pg_hba.conf entry", "no password supplied")
 
 
@@ -56,7 +58,7 @@ class Postgres(Database):
         super().__init__(engine, "PostgreSQL", _CONNECTIONS, timeout)
 
     async def connect_async(self) -> "AsyncConnection[Any]":
-        """A connection for this event loop, on which each statement commits by itself. The caller closes it."""
+        """Opens a connection for this event loop, on which each statement commits by itself. The caller closes it."""
         from psycopg import AsyncConnection
 
         connection = await AsyncConnection.connect(autocommit=True, **self._options)
@@ -85,8 +87,8 @@ class Postgres(Database):
 
     def lock(self, connection: Connection, *, shared: Iterable[str] = (), exclusive: Iterable[str] = ()) -> None:
         # Always in the same order, so that two transactions cannot wait for each other.
-        first, then = _lock_ids(shared), _lock_ids(exclusive)
-        connection.execute(_LOCKS, {"shared": len(first), "ids": first + then})
+        shared_ids = _lock_ids(shared)
+        connection.execute(_LOCKS, {"shared": len(shared_ids), "ids": shared_ids + _lock_ids(exclusive)})
 
     def _begin(self, connection: Connection, seconds: float) -> None:
         connection.execute(_LIMITS, {"limit": str(math.ceil(seconds * 1000))})
@@ -104,9 +106,14 @@ def _prepare_unless_pooled(connection: Any, _record: object) -> None:
 
 
 def _as_arrays(connection: Connection, table: Table, rows: Sequence[Row]) -> tuple[str, tuple[list[Any], ...]]:
-    """Rows as a table named "given". One array for each column costs a fifth of one statement for each row."""
-    arrays = ", ".join(f"%b::{table.c[name].type.compile(connection.dialect)}[]" for name in rows[0])
-    return f"unnest({arrays}) AS given ({', '.join(rows[0])})", tuple([row[name] for row in rows] for name in rows[0])
+    """Returns SQL for the rows as a table named "given", and its arguments.
+
+    One array for each column costs a fifth of one statement for each row.
+    """
+    columns = list(rows[0])
+    placeholders = ", ".join(f"%b::{table.c[name].type.compile(connection.dialect)}[]" for name in columns)
+    arrays = tuple([row[name] for row in rows] for name in columns)
+    return f"unnest({placeholders}) AS given ({', '.join(columns)})", arrays
 
 
 def lock_id(name: str) -> int:

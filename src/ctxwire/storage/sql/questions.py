@@ -23,7 +23,13 @@ class Progress(NamedTuple):
     indexed: int
 
 
+# A conversation, and the versions of it that one call deals with.
+Step = tuple[Progress, range]
+
+
 class Question(NamedTuple):
+    """The embedding of a user message, with the version and the id of its entry."""
+
     conversation: str
     version: int
     id: str
@@ -31,25 +37,32 @@ class Question(NamedTuple):
 
 
 def embedder_id(rows: Rows, probe: bytes, is_same: Callable[[bytes], bool]) -> str:
-    """That of a known embedder whose probe `is_same`, or else a new one."""
+    """Returns the id of a known embedder whose probe `is_same`, or else a new one."""
 
     def known() -> str | None:
         found = rows.execute(select(embedders).order_by(embedders.c.id)).all()
         return next((row.id for row in found if is_same(row.probe)), None)
 
-    if found := known():
-        return found
-    rows.database.lock(rows.connection, exclusive=["embedders"])
-    if not (found := known()):
-        rows.execute(embedders.insert(), {"id": (found := fingerprint(probe)), "probe": probe})
+    found = known()
+    if found is None:
+        # Look again under the lock, since another process may be adding the same embedder.
+        rows.database.lock(rows.connection, exclusive=["embedders"])
+        found = known()
+    if found is None:
+        found = fingerprint(probe)
+        rows.execute(embedders.insert(), {"id": found, "probe": probe})
     return found
 
 
 def progress_in(
     rows: Rows, *, scope: Scope, embedder: str, after: Progress | None, behind: bool, limit: int
 ) -> list[Progress]:
-    """Least recently changed first, so that one which changes meanwhile is met again and not missed."""
-    column, reached = conversations.c, func.coalesce(indexed.c.version, 0)
+    """Returns a page of a scope's conversations, or with `behind` of those that the embedder has not seen whole.
+
+    The least recently changed come first, so that one which changes meanwhile is met again and not missed.
+    """
+    column = conversations.c
+    reached = func.coalesce(indexed.c.version, 0)
     query = (
         rows.select_in(scope)
         .with_only_columns(column.name, column.incarnation, column.address, column.updated_at, column.version, reached)
@@ -59,27 +72,27 @@ def progress_in(
     )
     if after:
         query = query.where(tuple_(column.updated_at, column.name) > (after.updated_at, after.name))
-    return [Progress(*row) for row in rows.execute(query.where(reached < column.version) if behind else query)]
+    if behind:
+        query = query.where(reached < column.version)
+    return [Progress(*row) for row in rows.execute(query)]
 
 
-def records_in(rows: Rows, steps: Sequence[tuple[Progress, range]]) -> dict[str, list[Record]]:
+def records_in(rows: Rows, steps: Sequence[Step]) -> dict[str, list[Record]]:
     return {progress.name: rows.records(progress.name, versions) for progress, versions in steps}
 
 
-def add_questions(
-    rows: Rows, embedder: str, steps: Sequence[tuple[Progress, range]], found: Sequence[Question]
-) -> None:
-    """`found` is all in those versions. What was erased meanwhile, or indexed by another process, is skipped."""
+def add_questions(rows: Rows, embedder: str, steps: Sequence[Step], found: Sequence[Question]) -> None:
+    """Stores all questions of the steps, except what was erased meanwhile or indexed by another process."""
     names = [progress.name for progress, _ in steps]
     rows.lock(names)
     incarnations = {name: head["incarnation"] for name, head in rows.heads_named(names).items()}
     query = select(indexed).filter_by(embedder=embedder).where(indexed.c.conversation.in_(names))
     before = {row.conversation: row.version for row in rows.execute(query)}
-    reached = {
-        progress.name: versions[-1]
-        for progress, versions in steps
-        if incarnations.get(progress.name) == progress.incarnation and before.get(progress.name, 0) + 1 in versions
-    }
+    reached = {}
+    for progress, versions in steps:
+        leaves_no_gap = before.get(progress.name, 0) + 1 in versions
+        if leaves_no_gap and incarnations.get(progress.name) == progress.incarnation:
+            reached[progress.name] = versions[-1]
     new = [one for one in found if before.get(one.conversation, 0) < one.version <= reached.get(one.conversation, 0)]
     if new:
         rows.execute(questions.insert(), [{**each._asdict(), "embedder": embedder} for each in new])
@@ -93,7 +106,7 @@ def add_questions(
         )
 
 
-def questions_in(rows: Rows, embedder: str, steps: Sequence[tuple[Progress, range]]) -> list[Question]:
+def questions_in(rows: Rows, embedder: str, steps: Sequence[Step]) -> list[Question]:
     column = questions.c
     wanted = (
         (column.conversation == progress.name) & (column.embedder == embedder) & column.version.between(at[0], at[-1])

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
-from sqlalchemy import BindParameter, ColumnElement, Connection, Select, bindparam, select, tuple_
+from sqlalchemy import BindParameter, ColumnElement, Connection, Select, bindparam, select
 
-from ctxwire.storage.backend import Erasure, Found, Page, Read, Scope, Timing
+from ctxwire.storage.backend import Erasure, Page, Read, Scope, Timing
 from ctxwire.storage.naming import parse_address, tenant_key, user_key_in
 from ctxwire.storage.records import NEVER, START, Commit, Head, Record, Tip, tip_of
 from ctxwire.storage.sql.database import Database
@@ -33,6 +33,8 @@ _LAPSING = select(lapsing).where(lapsing.c.key.in_(_MANY), lapsing.c.expires_at 
 
 
 class HeadRow(Head):
+    """A head with the other columns of its row."""
+
     name: str
     tenant_key: str
     user_key: str
@@ -67,7 +69,7 @@ def new_head(name: str, address: str, incarnation: str, created_at: int) -> Head
     )
 
 
-def _mark_key(subject: str) -> str:
+def _erased_key(subject: str) -> str:
     return f"{subject}:erased"
 
 
@@ -76,6 +78,8 @@ def _changing_part(head: HeadRow) -> dict[str, object]:
 
 
 class Rows:
+    """One transaction, and the time at which it began."""
+
     def __init__(self, database: Database, connection: Connection, timing: Timing) -> None:
         self.database = database
         self.connection = connection
@@ -85,10 +89,11 @@ class Rows:
         self._stored: set[str] = set()
         self._new_entries: list[dict[str, Any]] = []
         self._new_artifacts: list[dict[str, Any]] = []
+        # By conversation and field: the version of the entry that sets it, or 0 if it is deleted.
         self._field_versions: dict[tuple[str, bytes], int] = {}
 
     def lock(self, names: Collection[str]) -> None:
-        """Against others who write these conversations, and against the erasure of their users."""
+        """Locks out others who write these conversations, and the erasure of their users."""
         self.database.lock(self.connection, shared=map(user_key_in, names), exclusive=names)
 
     def heads(self, query: Select[Any], **parameters: object) -> list[HeadRow]:
@@ -101,12 +106,17 @@ class Rows:
 
     def page(self, head: HeadRow, read: Read) -> Page:
         name = head["name"]
-        holds_known = read.known is None or self.holds(head, read.known)
-        records = self.records(name, read.versions(head["version"]))
-        named = self.fields(name, read.fields)
-        keyed_version = self.execute(_KEYED_VERSION, {"owner": name, "key": read.key}).scalar() if read.key else 0
+        keyed_version = None
+        if read.key:
+            keyed_version = self.execute(_KEYED_VERSION, {"owner": name, "key": read.key}).scalar()
         return Page(
-            head, self.now, holds_known, records, named, self.artifacts(name, read.artifacts), keyed_version or 0
+            head=head,
+            now=self.now,
+            holds_known=read.known is None or self.holds(head, read.known),
+            entries=self.records(name, read.versions(head["version"])),
+            fields=self.fields(name, read.fields),
+            artifacts=self.artifacts(name, read.artifacts),
+            keyed_version=keyed_version or 0,
         )
 
     def holds(self, head: HeadRow, tip: Tip) -> bool:
@@ -131,14 +141,17 @@ class Rows:
 
     def artifacts(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
         # An id is a digest. PostgreSQL would refuse some other text, where the answer is just "unknown".
-        if not (ids := [artifact_id for artifact_id in ids if artifact_id.isalnum()]):
+        ids = [artifact_id for artifact_id in ids if artifact_id.isalnum()]
+        if not ids:
             return {}
         query = select(artifacts.c.id, artifacts.c.value).filter_by(conversation=name).where(artifacts.c.id.in_(ids))
         return {row.id: row.value for row in self.execute(query)}
 
     def add(self, head: HeadRow, commit: Commit, values: Mapping[str, bytes]) -> None:
         """Puts a write after the head, at whatever versions are next. `save` sends it."""
-        name, effects, before = head["name"], commit.effects, head["version"]
+        name = head["name"]
+        effects = commit.effects
+        before = head["version"]
         head["version"] += len(commit.records)
         head["last_id"] = commit.tip.id
         head["size"] += effects["size"]
@@ -154,24 +167,23 @@ class Rows:
             self._new_entries.append({**blank, **record._asdict(), "version": version})
         self._new_entries[-1].update(size=head["size"], key=effects.get("key"), digest=effects.get("digest"))
         for field, index in effects.get("fields", {}).items():
-            self._field_versions[name, field.encode()] = index and before + index
+            self._field_versions[name, field.encode()] = before + index if index else 0
         for artifact_id in effects.get("artifacts", ()):
             if artifact_id in values:
                 self._new_artifacts.append({"conversation": name, "id": artifact_id, "value": values[artifact_id]})
 
     def save(self, heads: Collection[HeadRow]) -> None:
-        """Each head is new, or came from `heads_named` under its lock."""
-        database, connection, changed = self.database, self.connection, self._field_versions.items()
-        if new := [head for head in heads if head["name"] not in self._stored]:
-            database.insert_all(connection, conversations, new)
-        if known := [_changing_part(head) for head in heads if head["name"] in self._stored]:
-            database.update_all(connection, conversations, "name", known)
+        """Sends the heads and what `add` has gathered. A head is new, or came from `heads_named` under its lock."""
+        new = [head for head in heads if head["name"] not in self._stored]
+        known = [_changing_part(head) for head in heads if head["name"] in self._stored]
+        if new:
+            self.database.insert_all(self.connection, conversations, new)
+        if known:
+            self.database.update_all(self.connection, conversations, "name", known)
         if self._new_entries:
-            database.insert_all(connection, entries, self._new_entries)
-        if changed:
-            self.execute(_DELETE_FIELD, [{"owner": name, "field": field} for (name, field), _ in changed])
-        if setters := [{"conversation": name, "name": field, "version": at} for (name, field), at in changed if at]:
-            database.insert_all(connection, fields, setters)
+            self.database.insert_all(self.connection, entries, self._new_entries)
+        if self._field_versions:
+            self._save_fields()
         if self._new_artifacts:
             self.execute(self.database.insert(artifacts).on_conflict_do_nothing(), self._new_artifacts)
 
@@ -179,21 +191,12 @@ class Rows:
         self.execute(_UPDATE_HEAD, {"owner": name, **values})
 
     def delete(self, user: str, name: str | None) -> list[HeadRow]:
-        """One of a user's conversations, or all. Returns their heads."""
+        """Deletes one of a user's conversations, or all. Returns their heads."""
         which = conversations.c.name == name if name else conversations.c.user_key == user
         heads = self.heads(select(conversations).where(which))
         self.execute(conversations.delete().where(which))
         self._stored -= {head["name"] for head in heads}
         return heads
-
-    def after_name(self, scope: Scope, name: str, limit: int) -> list[Found]:
-        query = self.select_in(scope).where(conversations.c.name > name).order_by(conversations.c.name)
-        return self._found(query.limit(limit))
-
-    def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
-        updated_at, name = conversations.c.updated_at, conversations.c.name
-        query = self.select_in(scope).where(updated_at >= since).order_by(updated_at.desc(), name.desc()).limit(limit)
-        return self._found(query.where(tuple_(updated_at, name) < before) if before else query)
 
     def get_lapsing(self, keys: Collection[str]) -> dict[str, bytes]:
         return {row.key: row.value for row in self.execute(_LAPSING, {"many": list(keys), "now": self.now})}
@@ -204,12 +207,13 @@ class Rows:
             self.execute(lapsing.insert(), {"key": key, "value": value, "expires_at": self.now + duration})
 
     def erased_at(self, name: str) -> int:
-        """When a conversation or its user was last erased, or 0."""
-        marks = self.get_lapsing([_mark_key(name), _mark_key(user_key_in(name))])
+        """Returns when a conversation or its user was last erased, or 0."""
+        marks = self.get_lapsing([_erased_key(name), _erased_key(user_key_in(name))])
         return max(map(int, marks.values()), default=0)
 
-    def mark(self, erasure: Erasure) -> None:
-        key = _mark_key(erasure.subject)
+    def mark_erased(self, erasure: Erasure) -> None:
+        """Puts the time of an erasure on record for good."""
+        key = _erased_key(erasure.subject)
         # Never back, since processes' clocks differ.
         at = max(erasure.at, int(self.get_lapsing([key]).get(key, 0)))
         self.set_lapsing(key, b"%d" % at, NEVER - self.now)
@@ -221,16 +225,24 @@ class Rows:
         return self._has_expiry or head["review_at"] != head["expires_at"]
 
     def expired(self) -> ColumnElement[bool]:
-        """The rows for which `has_expired` holds."""
+        """Returns `has_expired` as a condition in SQL."""
         column = conversations.c
         is_over = ~column.archived & (column.expires_at <= self.now)
         return is_over if self._has_expiry else is_over & column.review_at.is_distinct_from(column.expires_at)
 
     def select_in(self, scope: Scope) -> Select[Any]:
+        """Returns a query for the conversations of a scope that have not expired."""
         query = select(conversations).where(~self.expired())
         if scope.user_key:
             return query.filter_by(user_key=scope.user_key)
         return query.filter_by(tenant_key=tenant_key(scope.tenant_id)) if scope.tenant_id else query
 
-    def _found(self, query: Select[Any]) -> list[Found]:
-        return [Found(head["name"], head["address"], head) for head in self.heads(query)]
+    def _save_fields(self) -> None:
+        self.execute(_DELETE_FIELD, [{"owner": name, "field": field} for name, field in self._field_versions])
+        setters = [
+            {"conversation": name, "name": field, "version": version}
+            for (name, field), version in self._field_versions.items()
+            if version
+        ]
+        if setters:
+            self.database.insert_all(self.connection, fields, setters)

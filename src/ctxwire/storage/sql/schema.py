@@ -84,7 +84,7 @@ prompts = Table(
     _conversation(),
     # UTF-8, as a field's name is.
     Column("id", LargeBinary, primary_key=True),
-    # Of the last prompt that named it.
+    # The place of the last prompt that named it.
     Column("place", BigInteger, nullable=False),
     Column("value", LargeBinary, nullable=False),
     Index("ctxwire_by_place", "conversation", "place", "id"),

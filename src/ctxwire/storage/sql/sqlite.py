@@ -14,8 +14,9 @@ from sqlalchemy.dialects.sqlite import insert
 from ctxwire.errors import InvalidConfig, StoreUnavailable
 from ctxwire.storage.sql.database import Database, Row
 
+# Seconds. Another process holds the file for about one commit.
 _PAUSE_WHEN_LOCKED = 0.002
-# It takes as long as copying the file.
+# A rewrite takes as long as copying the file.
 _REWRITE_SECONDS = 600
 # With these a commit survives a power cut. On macOS, that takes fullfsync.
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON")
@@ -40,7 +41,7 @@ class Sqlite(Database):
                 connection.execute(f"PRAGMA {pragma}").fetchall()
 
         # One thread: SQLite has one writer at a time anyway.
-        super().__init__(engine, f"SQLite at {engine.url.database or ':memory:'}", 1, timeout)
+        super().__init__(engine, f"SQLite at {engine.url.database or ':memory:'}", threads=1, timeout=timeout)
 
     async def wipe_deleted(self) -> None:
         if self.exists():
@@ -80,7 +81,7 @@ class Sqlite(Database):
         connection.execute(_update(table, key), renamed)
 
     def lock(self, connection: Connection, *, shared: Iterable[str] = (), exclusive: Iterable[str] = ()) -> None:
-        """The transaction has the whole file already."""
+        """Does nothing, since the transaction has the whole file already."""
 
     def _begin(self, connection: Connection, seconds: float) -> None:
         # Take the write lock first. Reads need it too, since they renew the expiry.

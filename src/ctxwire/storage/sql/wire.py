@@ -45,7 +45,8 @@ class Wire:
         return [result.get_value(row, 0) or b"" for row in range(result.ntuples)]
 
     async def close(self) -> None:
-        if connection := self._connection:
+        connection = self._connection
+        if connection:
             self._connection = None
             self._prepared.clear()
             await connection.close()

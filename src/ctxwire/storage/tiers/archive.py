@@ -94,7 +94,7 @@ class Archive(Catalogue):
 
         def work(rows: Rows) -> dict[str, str]:
             self.database.lock(rows.connection, exclusive=[erasure.user_key])
-            rows.mark(erasure)
+            rows.mark_erased(erasure)
             had = {head["name"]: head["incarnation"] for head in rows.delete(erasure.user_key, erasure.name)}
             remember_erasure(rows, erasure.user_key, {*incarnations, *had.values()})
             return had

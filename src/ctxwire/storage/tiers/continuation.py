@@ -68,7 +68,7 @@ _WITH_PARTS = f"{_MOVE_HEADS}{_CHANGE_PARTS} SELECT name FROM moved".encode()
 
 
 class Continuer:
-    """Has one connection, which belongs to one event loop."""
+    """Runs those statements on one connection, which belongs to one event loop."""
 
     def __init__(self, database: Database) -> None:
         assert isinstance(database, Postgres)
@@ -89,7 +89,7 @@ class Continuer:
 
 
 def _joined(writes: Sequence[Backlog]) -> dict[str, Backlog]:
-    """For each conversation, its earliest write and those that follow it with no gap."""
+    """Returns for each conversation its earliest write and those that follow it with no gap."""
     joined: dict[str, Backlog] = {}
     for write in sorted(writes, key=lambda write: write.since):
         earlier = joined.get(write.name)
@@ -104,11 +104,12 @@ def _joined(writes: Sequence[Backlog]) -> dict[str, Backlog]:
 
 
 def _rows_of(backlog: Backlog, data: bytearray) -> dict[str, Any]:
-    """What the statements read of one conversation. Its bytes are added to `data`, where `at` counts from 1."""
+    """Returns what the statements read of one conversation. Its bytes go into `data`, where `at` counts from 1."""
     head = backlog.head
     rows = _head_row(backlog)
     size = head["size"] - sum([commit.effects["size"] for commit in backlog.commits])
-    entries = rows["entries"] = []
+    entries: list[dict[str, object]] = []
+    rows["entries"] = entries
     setters: dict[str, int] = {}
     for records, effects in backlog.commits:
         for version, stored_at, entry_id, encoded_effects, body in records:
@@ -126,7 +127,7 @@ def _rows_of(backlog: Backlog, data: bytearray) -> dict[str, Any]:
         if "rewind_to" in effects:
             rows["rewinds"] += f"{effects['rewind_to']}-{before + 1},"
         for field, index in effects.get("fields", {}).items():
-            setters[field] = index and before + index
+            setters[field] = before + index if index else 0
 
     if setters:
         rows["fields"] = [{"version": version, **_placed(field.encode(), data)} for field, version in setters.items()]

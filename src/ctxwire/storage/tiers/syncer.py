@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from ctxwire.errors import ConversationDamaged, StoreUnavailable
@@ -47,10 +48,10 @@ class Synced:
         for failure in self.failures.values():
             raise failure
 
-    async def noting_failure(self, name: str, work: Awaitable[T]) -> T | None:
-        """Awaits work on one conversation, whose failure must not stop that on the others."""
+    async def noting_failure(self, name: str, work: Callable[[], Awaitable[T]]) -> T | None:
+        """Does work on one conversation, whose failure must not stop that on the others."""
         try:
-            return await work
+            return await work()
         except StoreUnavailable as error:
             self.failures[name] = error
             return None
@@ -117,7 +118,7 @@ class Syncer:
 
         verdicts = await self._archive.absorb(backlogs, erasures)
         settling = [
-            synced.noting_failure(backlog.name, self._settle(backlog, verdict, batch[backlog.name], synced))
+            synced.noting_failure(backlog.name, partial(self._settle, backlog, verdict, batch[backlog.name], synced))
             for backlog, verdict in zip(backlogs, verdicts, strict=True)
         ]
         for backlog, needs_more in zip(backlogs, await asyncio.gather(*settling), strict=True):
@@ -132,7 +133,8 @@ class Syncer:
         most_entries = min(_ENTRIES // len(names), _ENTRIES_PER_CALL)
         most_bytes = _BYTES // len(names)
         reading = [
-            synced.noting_failure(name, self._redis.backlog(name, cargo, most_entries, most_bytes)) for name in names
+            synced.noting_failure(name, partial(self._redis.backlog, name, cargo, most_entries, most_bytes))
+            for name in names
         ]
         # A write or a prompt is never split, so large ones can pass their share.
         backlogs = []

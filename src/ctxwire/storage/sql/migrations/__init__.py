@@ -18,7 +18,8 @@ def revision_of(connection: Connection) -> str | None:
 
 
 def migrate(connection: Connection) -> None:
-    if (found := revision_of(connection)) == REVISION:
+    found = revision_of(connection)
+    if found == REVISION:
         return
     # Imported here, since it takes a while and most start-ups have nothing to migrate.
     from alembic import command, config, util
