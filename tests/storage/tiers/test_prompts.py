@@ -9,6 +9,8 @@ import pytest
 from ctxwire import Store
 from ctxwire.storage.sql.prompts import add_prompts
 from ctxwire.storage.tiers import archiver, intake, syncer
+from tests.released.dumps import NOW, load_redis
+from tests.released.test_data import saved
 from tests.support.archives import count_rows, late_archiver, stalled
 from tests.support.chat import alice, contents, user
 from tests.support.keys import conversation_keys
@@ -190,6 +192,15 @@ async def test_those_that_were_never_marked_are_archived_too(store, conversation
         await store._tenants.tiers[0].adopt()
     assert count_rows(archive)["prompts"] == 1
     assert expires(server)
+
+
+async def test_those_that_0_1_0_left_in_redis_are_archived(redis_url, raw_redis, archive):
+    load_redis(raw_redis, saved("store.redis.json"))
+    hashes = raw_redis.keys("*:prompts")
+    values = sum(field.startswith(b"value:") for key in hashes for field in raw_redis.hkeys(key))
+    async with Store.from_url(redis_url, archive=archive, archiver=False, clock=lambda: NOW + 60) as store:
+        await store._tenants.tiers[0].adopt()
+    assert count_rows(archive)["prompts"] == values
 
 
 @pytest.mark.parametrize("archive", ["postgres"], indirect=True)
