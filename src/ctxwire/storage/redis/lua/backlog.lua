@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- Returns {} if there is nothing to do, else {state, expiry, address, epoch, first version, records, artifacts, prompts}.
+-- Returns {} if there is nothing to do, or else
+-- {state, expiry, address, epoch, first version, records, artifacts, prompts}.
 -- `call.cargo` says what is wanted: 'entries', 'prompts' or 'both'. The epoch is false if the log is left out.
 local head, state = load_head()
 if not head then

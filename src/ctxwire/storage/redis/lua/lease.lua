@@ -1,4 +1,5 @@
 #!lua flags=allow-oom
+-- Acts on the turn, as Backend.lease describes. Returns {outcome}. sql/turns.py has the same rules.
 local action = call.action
 local takes = action == 'acquire' or action == 'take_over'
 local head = (takes or action == 'renew') and load_head()
@@ -8,13 +9,21 @@ if takes then
   if head and head.closed then return { 'closed' } end
 end
 
-local parked, holder = string.match(get_unless_lapsed(TURN), '^(~?)(.*)$')
-if parked ~= '' and action == 'check' then return { 'refused' } end
--- As REQUEST_DIGITS in backend.py.
-if parked ~= '' and action == 'acquire' and string.sub(holder, 1, 16) == string.sub(call.turn_id, 1, 16) then holder = '' end
-if holder ~= call.turn_id and action ~= 'take_over' and not (action == 'acquire' and holder == '') then
-  return { parked ~= '' and action == 'acquire' and 'parked' or 'refused' }
+-- As in backend.py.
+local REQUEST_DIGITS = 16
+
+local mark, holder = string.match(get_unless_lapsed(TURN), '^(~?)(.*)$')
+local is_parked = mark == '~'
+if action == 'acquire' and is_parked then
+  local is_same_request = string.sub(holder, 1, REQUEST_DIGITS) == string.sub(call.turn_id, 1, REQUEST_DIGITS)
+  if not is_same_request then return { 'parked' } end
+elseif action == 'acquire' then
+  if holder ~= '' and holder ~= call.turn_id then return { 'refused' } end
+elseif action ~= 'take_over' then
+  -- A parked turn is still its holder's, but allows no writes.
+  if holder ~= call.turn_id or (is_parked and action == 'check') then return { 'refused' } end
 end
+
 if action == 'release' then
   redis.call('DEL', TURN)
 elseif action == 'park' then

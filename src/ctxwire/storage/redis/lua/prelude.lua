@@ -7,9 +7,11 @@ local now = call.now or server_now
 
 -- The last two belong to the conversation's bucket.
 local HEAD, LOG, KEYED, FIELDS, ARTIFACTS, RECENT, PROMPTS, TURN, TICKET, UNARCHIVED, ONLY_COPIES = unpack(KEYS)
-local MINUTE, DAY = 60000, 86400000
--- As in records.py.
-local NEVER, FOREVER = 32503680000000, -1
+local MINUTE = 60000
+-- These three are as in records.py.
+local DAY = 86400000
+local NEVER = 32503680000000
+local FOREVER = -1
 
 local function whole(number)
   return string.format('%d', number)
@@ -123,6 +125,7 @@ local function save(head, has_new_parts)
   head.expires_at = expires_at
   redis.call('HSET', HEAD, 'state', state, 'expires_at', whole(expires_at))
   if has_new_parts or has_moved then
+    -- HEAD to PROMPTS. The turn and the ticket have deadlines of their own.
     for part = 1, 7 do apply_deadline(head, KEYS[part]) end
     -- By this, one whose keys were all evicted is told from one that was never written.
     if not head.epoch then redis.call('ZADD', ONLY_COPIES, whole(expires_at), conversation_name()) end
