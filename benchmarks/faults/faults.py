@@ -4,7 +4,7 @@ import time
 
 from benchmarks.faults.workload import LONG, MARK, USER
 from ctxwire.model.identity import DEFAULT_TENANT, Address
-from ctxwire.storage.naming import conversation_name
+from ctxwire.storage.names import conversation_name
 from ctxwire.storage.redis.keys import bucket_of
 from tests.support.keys import evict_keys
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Backend, Read
-from ctxwire.storage.naming import conversation_name
+from ctxwire.storage.names import conversation_name
 
 NAME = conversation_name(Address("default", "alice", None, None, "c1"))
 
@@ -18,10 +18,10 @@ class Shelf:
         return (await self.backend.read(NAME, Read(renew=False))).head
 
     async def keep(self, values, most=3):
-        await self.backend.keep(NAME, self.incarnation, values, most)
+        await self.backend.add_prompt(NAME, self.incarnation, values, most)
 
     async def kept(self, ids=None):
-        return await self.backend.kept(NAME, ids)
+        return await self.backend.find_prompts(NAME, ids)
 
 
 async def shelf_of(store):

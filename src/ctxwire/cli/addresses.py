@@ -11,7 +11,7 @@ from ctxwire.conversation.store import Store
 from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.inspector.lookup import Filter, log_of, matching
 from ctxwire.model.identity import DEFAULT_TENANT, Address
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 
 User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The owner. Without it, all are searched.")]
 Tenant = Annotated[str | None, typer.Option("--tenant", metavar="ID")]

@@ -19,7 +19,7 @@ from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.inspector.safe_text import visible
 from ctxwire.model.identity import DEFAULT_TENANT
 from ctxwire.redaction.redactor import Redactor
-from ctxwire.storage.opening import is_sqlite, open_redis
+from ctxwire.storage.factory import is_sqlite, open_redis
 
 commands = typer.Typer()
 

@@ -13,7 +13,7 @@ import typer
 
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig
-from ctxwire.storage.opening import is_sqlite, open_database
+from ctxwire.storage.factory import is_sqlite, open_database
 
 T = TypeVar("T")
 

@@ -47,7 +47,7 @@ from ctxwire.model.values import check_count, check_name
 from ctxwire.propagation.context import Context, current_context, current_credential, current_token, current_turn
 from ctxwire.propagation.signed_identity import Credential
 from ctxwire.propagation.token import ContextToken
-from ctxwire.storage.backend import erased
+from ctxwire.storage.backend import erased_error
 
 
 def address_of(token: ContextToken) -> Address:
@@ -442,7 +442,7 @@ class Conversation:
         # Read first, so that a profile loaded before an erasure is not stored after it.
         before = await self._log.head()
         if await self._log.is_from_before_erasure(before):
-            raise erased()
+            raise erased_error()
         profile = await self._profiles.get(self._user())
         try:
             copied = await fields.update_field(self._log, PROFILE, lambda _: profile, since=before)

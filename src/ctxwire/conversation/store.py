@@ -37,8 +37,8 @@ from ctxwire.model.values import check_count, check_name, check_number
 from ctxwire.propagation.context import current_context
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.backend import Clock, Scope, Timing
-from ctxwire.storage.naming import parse_address
-from ctxwire.storage.opening import identity_of, open_backend, open_tiers
+from ctxwire.storage.factory import identity_of, open_backend, open_tiers
+from ctxwire.storage.names import parse_address
 from ctxwire.telemetry import metrics
 from ctxwire.telemetry.logs import with_traceback
 
@@ -73,7 +73,7 @@ class Store:
         self._retention = retention
         self._timeout = timeout
         for backend in tenants.tiers:
-            backend.rule = None if retention is None else self._days_for
+            backend.retention_rule = None if retention is None else self._days_for
             backend.archiver.every(REPORT_EVERY, tenants.backlogs.report)
 
     @classmethod

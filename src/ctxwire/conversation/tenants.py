@@ -11,8 +11,8 @@ from ctxwire.conversation.runtime.profiles import Profiles
 from ctxwire.errors import InvalidConfig
 from ctxwire.model.identity import Address
 from ctxwire.storage.backend import Found, Scope
-from ctxwire.storage.naming import parse_address
-from ctxwire.storage.opening import identity_of
+from ctxwire.storage.factory import identity_of
+from ctxwire.storage.names import parse_address
 
 if TYPE_CHECKING:
     from ctxwire.storage.tiers.backend import TieredBackend

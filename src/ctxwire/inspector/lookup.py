@@ -10,7 +10,7 @@ from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.model.header import Listing, Overview
 from ctxwire.model.identity import Address, checked_address
 from ctxwire.storage.backend import Found, Scope
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 
 
 class Filter(NamedTuple):

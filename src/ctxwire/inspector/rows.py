@@ -17,7 +17,7 @@ from ctxwire.model.tools import calls_in
 from ctxwire.model.values import from_json
 from ctxwire.storage.backend import Page, Read
 from ctxwire.storage.codec import unpack
-from ctxwire.storage.records import FOREVER, Record
+from ctxwire.storage.records import FOREVER, StoredEntry
 
 # A longer result is fetched only to be shown or searched whole.
 _PREVIEWED_TOKENS = 1000
@@ -146,7 +146,7 @@ class Rows:
                 break
         return found[-count:]
 
-    def _row(self, record: Record) -> Row:
+    def _row(self, record: StoredEntry) -> Row:
         entry = unpack(record.body)
         effects = from_json(record.effects or b"{}")
         at = datetime.fromisoformat(entry["at"]) if "at" in entry else to_datetime(record.stored_at)

@@ -14,7 +14,7 @@ from ctxwire.model.messages import text_of
 from ctxwire.model.protocols import Embedder
 from ctxwire.model.values import check_count, check_name, check_number, check_text
 from ctxwire.storage.backend import Scope
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 
 if TYPE_CHECKING:
     from ctxwire.conversation.search.corpus import Corpus

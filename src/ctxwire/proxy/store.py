@@ -7,7 +7,7 @@ from ctxwire.errors import InvalidConfig
 from ctxwire.proxy.config import Storage
 from ctxwire.proxy.config_file import errors_at
 from ctxwire.redaction.redactor import Redactor
-from ctxwire.storage.opening import identity_of, is_sqlite
+from ctxwire.storage.factory import identity_of, is_sqlite
 
 
 def open_store(storage: Storage) -> Store:

@@ -1,6 +1,6 @@
 """What a storage backend must do. Backends keep bytes, and know nothing of messages.
 
-A conversation is known by its name, from `naming`. Times and durations are whole milliseconds.
+A conversation is known by its name, from `names`. Times and durations are whole milliseconds.
 """
 
 import time
@@ -22,8 +22,8 @@ from ctxwire.errors import (
 )
 from ctxwire.model import limits
 from ctxwire.model.identity import Address
-from ctxwire.storage.naming import user_key
-from ctxwire.storage.records import DAY, FOREVER, NEVER, Commit, Effects, Head, Record, Tip
+from ctxwire.storage.names import user_key
+from ctxwire.storage.records import DAY, FOREVER, NEVER, Commit, Effects, Head, StoredEntry, Tip
 
 FORMAT_VERSION = 1
 # So many digits of a turn's id stand for the request that took it.
@@ -91,7 +91,7 @@ class Write(NamedTuple):
     def as_commit(self, after_version: int, now: int) -> Commit:
         """Returns the records that this write becomes when it is put after `after_version`."""
         records = [
-            Record(after_version + 1 + index, self.stored_at or now, f"{self.id}{index}", b"", body)
+            StoredEntry(after_version + 1 + index, self.stored_at or now, f"{self.id}{index}", b"", body)
             for index, body in enumerate(self.entries)
         ]
         records[-1] = records[-1]._replace(effects=pydantic_core.to_json(self.effects))
@@ -135,8 +135,8 @@ class Page(NamedTuple):
     head: Head
     now: int
     holds_known: bool
-    entries: list[Record]
-    fields: dict[str, Record]
+    entries: list[StoredEntry]
+    fields: dict[str, StoredEntry]
     artifacts: dict[str, bytes]
     # 0 if the read named no key, or an unused one.
     keyed_version: int = 0
@@ -195,7 +195,7 @@ class Backend(Protocol):
     async def read(self, name: str, read: Read) -> Page | None:
         """Returns None if there is no such conversation."""
 
-    async def secure(self, name: str, head: Head) -> bool:
+    async def wait_until_durable(self, name: str, head: Head) -> bool:
         """Waits until what a read has seen is as durable as an acknowledged write. False if it was lost first."""
 
     async def erased_at(self, name: str) -> int:
@@ -208,14 +208,14 @@ class Backend(Protocol):
         REQUEST_DIGITS are the same. Under any other, that raises TurnParked.
         """
 
-    async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
+    async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         """Records a prompt beside the log: one record, whose id starts with "p", and shared texts, with "t".
 
         A value stays while one of the last `most` prompts names it. A call whose record is held already is a repeat,
         and changes nothing. Nor does one for a conversation that is absent or of another incarnation.
         """
 
-    async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
+    async def find_prompts(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
         """Returns the recorded values with `ids`, or with None all records, oldest first. It renews nothing."""
 
     async def swap(self, key: str, expected: bytes | None, value: bytes | None, duration: int) -> bytes | None:
@@ -255,7 +255,7 @@ def closed() -> ConversationClosed:
     return ConversationClosed("The conversation is closed. Start another.")
 
 
-def erased() -> ConversationNotFound:
+def erased_error() -> ConversationNotFound:
     return ConversationNotFound(
         "The conversation was erased after this context token was minted, so nothing was written. "
         "A new request can begin it again."
@@ -272,7 +272,7 @@ def refusal(reason: str, write: Write, version: int) -> CtxwireError:
         case "incarnation":
             return ConversationNotFound("The conversation was erased or expired meanwhile, so nothing was written.")
         case "erased":
-            return erased()
+            return erased_error()
         case "closed":
             return closed()
         case "full":

@@ -8,7 +8,7 @@ from redis import exceptions
 from sqlalchemy import Connection, inspect, text
 
 from ctxwire.errors import StoreUnavailable
-from ctxwire.storage.opening import is_sqlite, open_database, open_redis
+from ctxwire.storage.factory import is_sqlite, open_database, open_redis
 from ctxwire.storage.redis.client import RedisClient
 from ctxwire.storage.redis.encoding import as_dict
 from ctxwire.storage.redis.keys import UNARCHIVED, UNARCHIVED_PROMPTS

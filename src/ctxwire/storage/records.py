@@ -35,7 +35,7 @@ class Effects(TypedDict):
     retention: NotRequired[int]
 
 
-class Record(NamedTuple):
+class StoredEntry(NamedTuple):
     """An entry as it is stored. Only the last of a write has `effects`."""
 
     version: int
@@ -58,7 +58,7 @@ START = Tip(0, "")
 class Commit(NamedTuple):
     """The records of one write."""
 
-    records: list[Record]
+    records: list[StoredEntry]
     effects: Effects
 
     @property
@@ -93,7 +93,7 @@ def tip_of(head: Head) -> Tip:
     return Tip(head["version"], head["last_id"])
 
 
-def commits_in(records: Iterable[Record]) -> Iterator[Commit]:
+def commits_in(records: Iterable[StoredEntry]) -> Iterator[Commit]:
     """Groups records by their writes. An unfinished write at the end is left out."""
     pending = []
     for record in records:

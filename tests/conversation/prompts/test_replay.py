@@ -84,7 +84,7 @@ async def test_a_record_is_small_whatever_the_historys_length():
         await alice(store).append(*small_talk(3000), user("number 77?"))
         for budget in (2000, 10**6):
             await alice(store).assemble(budget=budget, system="rule " * 300)
-        records = await store._tenants.routed[None].logs.backend.kept(alice(store)._log.name, None)
+        records = await store._tenants.routed[None].logs.backend.find_prompts(alice(store)._log.name, None)
     assert all(len(record) < 1500 for record in records.values())
     assert len(records) == 2
 

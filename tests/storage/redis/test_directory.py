@@ -18,7 +18,7 @@ def urls(request, redis_url, sqlite_url):
 
 def redis_of(store):
     backend = store._tenants.routed[None].logs.backend
-    return getattr(backend, "hot", backend)
+    return getattr(backend, "redis", backend)
 
 
 async def listed(store):

@@ -1,4 +1,7 @@
+import inspect
+
 import pytest
+from redis.asyncio.connection import SSLConnection
 
 from ctxwire import Store, StoreUnavailable
 from ctxwire.storage.doctor import examine
@@ -87,3 +90,8 @@ async def test_a_sentinels_primary_is_verified_against_the_urls_host_and_authori
         replica.call("CONFIG", "SET", "tls-cert-file", forged, "tls-key-file", forged)
         [problem] = await unreachable(url)
         assert "certificate verify failed" in problem
+
+
+def test_redis_py_still_has_the_private_method_that_names_the_server():
+    advice = "redis-py has changed how it connects. AnnouncedConnection must pass server_hostname in another way."
+    assert "_connection_arguments" in inspect.getsource(SSLConnection), advice

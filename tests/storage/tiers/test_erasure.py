@@ -85,7 +85,10 @@ async def test_a_late_restore_is_refused(open_store, store, conversation, server
     await fill(conversation)
     await store.flush()
     server.call("FLUSHALL")
-    async with open_store() as slow, stalled(slow._tenants.tiers[0].hot, "restore", alice(slow).messages()) as reading:
+    async with (
+        open_store() as slow,
+        stalled(slow._tenants.tiers[0].redis, "restore", alice(slow).messages()) as reading,
+    ):
         await erase()
     assert reading.result() == []
     await assert_gone()

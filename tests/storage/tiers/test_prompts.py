@@ -165,7 +165,7 @@ async def test_a_merge_takes_them_along(store, conversation, shelf, server):
     await store._tenants.tiers[0].archiver.flush_logs(needs=bool)
     server.kill()
     server.start()
-    async with stalled(store._tenants.tiers[0].hot, "drop", conversation.version()):
+    async with stalled(store._tenants.tiers[0].redis, "drop", conversation.version()):
         await shelf.keep({"p2": b"during the merge"})
     assert await contents(conversation) == ["hello", "lost by Redis"]
     assert list(await shelf.kept()) == ["p1", "p2"]

@@ -69,7 +69,7 @@ async def test_one_that_is_still_read_or_just_coming_back_is_not_swept(open_stor
             assert await store.sweep() == 0
 
         clock.advance(hours=25)
-        async with stalled(store._tenants.tiers[0], "rule", store.sweep()) as sweeping:
+        async with stalled(store._tenants.tiers[0], "retention_rule", store.sweep()) as sweeping:
             await alice(store).append(user("b"))
         assert sweeping.result() == 0
         await store.flush()

@@ -6,7 +6,7 @@ from ctxwire.conversation.catalog.exports import export_line
 from ctxwire.conversation.tenants import Tenants
 from ctxwire.errors import ConversationDamaged
 from ctxwire.storage.backend import Scope
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 
 
 async def export_all(tenants: Tenants, scope: Scope, conversation_id: str | None) -> AsyncIterator[str]:

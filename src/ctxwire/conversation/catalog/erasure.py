@@ -9,7 +9,7 @@ from ctxwire.conversation.runtime.tracing import store_span
 from ctxwire.model.identity import Address, Identity
 from ctxwire.propagation.context import current_credential
 from ctxwire.storage.backend import Erasure
-from ctxwire.storage.naming import address_start, address_text, conversation_name, user_key
+from ctxwire.storage.names import address_start, address_text, conversation_name, user_key
 
 
 async def erase(logs: LogStore, profiles: Profiles, owner: Identity, address: Address | None) -> int:

@@ -10,7 +10,7 @@ from ctxwire.model.fields import DOCUMENT
 from ctxwire.model.values import to_json
 from ctxwire.storage.backend import Page, Read
 from ctxwire.storage.codec import unpack
-from ctxwire.storage.records import Commit, Record, commits_in
+from ctxwire.storage.records import Commit, StoredEntry, commits_in
 
 EXPORT_FORMAT = 1
 
@@ -29,9 +29,9 @@ async def export_line(log: Log) -> str | None:
     return to_json(line, checked=False).decode() + "\n"
 
 
-async def _read_all_records(log: Log, page: Page) -> list[Record]:
+async def _read_all_records(log: Log, page: Page) -> list[StoredEntry]:
     latest = page.head["version"]
-    records: list[Record] = []
+    records: list[StoredEntry] = []
     for after in range(0, latest, ENTRIES_PER_READ):
         more = await log.read_more(page, Read(after, latest + 1, ENTRIES_PER_READ))
         records += more.entries
@@ -48,7 +48,7 @@ def _export_write(commit: Commit, artifacts: dict[str, Any]) -> dict[str, Any]:
     return write
 
 
-def _export_entry(record: Record, commit: Commit, artifacts: dict[str, Any]) -> Entry:
+def _export_entry(record: StoredEntry, commit: Commit, artifacts: dict[str, Any]) -> Entry:
     """Returns the entry with what the store keeps apart from it: its artifacts, and its write's effects."""
     entry: Entry = {"id": record.id, **unpack(record.body)}
     kind = entry["kind"]

@@ -67,7 +67,7 @@ async def _import_line(log: Log, line: Line) -> bool:
 
     page = await log.read(Read(renew=False, known=tips[-1]))
     if page:
-        if not await log.secure(page):
+        if not await log.wait_until_durable(page):
             raise StoreUnavailable("Redis has just lost some writes. Import the file again.")
         if page.holds_known:
             return False

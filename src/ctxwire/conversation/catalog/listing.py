@@ -14,7 +14,7 @@ from ctxwire.model.identity import Address
 from ctxwire.model.limits import check_limit
 from ctxwire.model.values import check_count
 from ctxwire.storage.backend import Backend, Found, Page, Scope
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 from ctxwire.storage.records import Head
 
 # A page is read and held whole, so its size is bounded.

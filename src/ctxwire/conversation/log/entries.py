@@ -14,8 +14,8 @@ from ctxwire.model.messages import RESULT_ROLES, ChatMessage, Message
 from ctxwire.model.values import to_json
 from ctxwire.propagation.signed_identity import Credential
 from ctxwire.storage.codec import pack
-from ctxwire.storage.naming import fingerprint
-from ctxwire.storage.records import Effects, Record
+from ctxwire.storage.names import fingerprint
+from ctxwire.storage.records import Effects, StoredEntry
 
 # Below this, storing a repeat again costs less than the second read that an artifact takes.
 ARTIFACT_FROM_BYTES = 2**10
@@ -144,7 +144,7 @@ def artifact_id_of(encoded: bytes) -> str:
     return base64.b32encode(hashlib.sha256(encoded).digest()[:15]).decode().lower()
 
 
-def to_message(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> Message:
+def to_message(record: StoredEntry, entry: Entry, artifacts: Mapping[str, Any]) -> Message:
     body = entry["message"]
     if "artifact" in entry:
         body["content"] = artifacts[entry["artifact"]]

@@ -125,7 +125,7 @@ async def _update_fields(
         with suppress(FieldChanged):
             if change:
                 await log.commit(change)
-            if change or await log.secure(page):
+            if change or await log.wait_until_durable(page):
                 return values, list(change.expect_fields)
         if time.monotonic() > deadline:
             break

@@ -31,7 +31,7 @@ def to_retention(days: int | None) -> Retention | None:
 async def close(log: Log) -> None:
     page = await log.existing_head()
     while page.head["closed"]:
-        if await log.secure(page):
+        if await log.wait_until_durable(page):
             return
         page = await log.existing_head()
     change = log.change()

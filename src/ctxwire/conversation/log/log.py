@@ -15,7 +15,7 @@ from ctxwire.model.identity import Address
 from ctxwire.model.values import check_name
 from ctxwire.storage.backend import Backend, Page, Read, Receipt, Write
 from ctxwire.storage.codec import unpack, unpacked_size
-from ctxwire.storage.naming import address_text, conversation_name, fingerprint
+from ctxwire.storage.names import address_text, conversation_name, fingerprint
 from ctxwire.storage.records import tip_of
 from ctxwire.telemetry.providers import is_tracing
 
@@ -133,12 +133,12 @@ class Log:
             change.expect_fields,
         )
 
-    async def secure(self, page: Page | None) -> bool:
+    async def wait_until_durable(self, page: Page | None) -> bool:
         """Waits until the state in `page` is durable. Returns False if it was lost first.
 
         A write that finds nothing to change calls this, since it may be the retry of one that never became durable.
         """
-        return page is None or await self.backend.secure(self.name, page.head)
+        return page is None or await self.backend.wait_until_durable(self.name, page.head)
 
     async def is_from_before_erasure(self, page: Page | None) -> bool:
         """Returns whether the author's token predates an erasure. A commit checks that by itself."""

@@ -14,8 +14,8 @@ from ctxwire.errors import StoreUnavailable
 from ctxwire.model.messages import Message
 from ctxwire.storage.backend import Page, Read
 from ctxwire.storage.codec import unpack
-from ctxwire.storage.naming import fingerprint
-from ctxwire.storage.records import Record
+from ctxwire.storage.names import fingerprint
+from ctxwire.storage.records import StoredEntry
 from ctxwire.telemetry import metrics
 
 P = ParamSpec("P")
@@ -162,10 +162,10 @@ def spans_over(versions: Iterable[int]) -> list[range]:
     return spans
 
 
-async def _decode(log: Log, page: Page, view: View, records: list[Record], hidden: list[int]) -> None:
+async def _decode(log: Log, page: Page, view: View, records: list[StoredEntry], hidden: list[int]) -> None:
     """Puts records in the view, with the tool results that are stored apart from them."""
     decoded: dict[int, CachedEntry] = {}
-    with_artifacts: list[tuple[Record, Entry]] = []
+    with_artifacts: list[tuple[StoredEntry, Entry]] = []
     for record in records:
         if record.version in view.entries or (hidden and is_hidden(record.version, hidden)):
             continue
@@ -180,7 +180,7 @@ async def _decode(log: Log, page: Page, view: View, records: list[Record], hidde
     log.cache.fill(log.name, view, decoded)
 
 
-def _seen(record: Record, entry: Entry, artifacts: Mapping[str, Any]) -> CachedEntry:
+def _seen(record: StoredEntry, entry: Entry, artifacts: Mapping[str, Any]) -> CachedEntry:
     if entry["kind"] != "message":
         return CachedEntry(record.id, None, _OVERHEAD + _memory_of(entry), entry, record.stored_at)
     message = to_message(record, entry, artifacts)

@@ -13,7 +13,7 @@ from ctxwire.model.entities import Entity
 from ctxwire.model.fields import ENTITY, MARK
 from ctxwire.model.messages import Message
 from ctxwire.model.values import check_count, check_number, to_json
-from ctxwire.storage.naming import fingerprint
+from ctxwire.storage.names import fingerprint
 
 # Redaction can make a value longer than an Entity may be.
 _VALUE_CHARACTERS = 256

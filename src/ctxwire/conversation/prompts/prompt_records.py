@@ -30,7 +30,7 @@ from ctxwire.model import limits
 from ctxwire.model.messages import ChatMessage, Message, text_of
 from ctxwire.model.values import copy_json, to_json
 from ctxwire.storage.codec import pack
-from ctxwire.storage.naming import fingerprint
+from ctxwire.storage.names import fingerprint
 
 logger = logging.getLogger("ctxwire")
 
@@ -67,7 +67,7 @@ async def record(
             # Its system prompt and documents may hold what was erased.
             if await log.is_from_before_erasure(page):
                 return
-            await log.backend.keep(log.name, page.head["incarnation"], values, settings.snapshots)
+            await log.backend.add_prompt(log.name, page.head["incarnation"], values, settings.snapshots)
         except StoreUnavailable as error:
             logger.warning("A prompt was not recorded: %s", error)
 

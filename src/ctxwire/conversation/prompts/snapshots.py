@@ -33,7 +33,7 @@ async def snapshots(log: Log) -> list[Snapshot]:
 
 async def records(log: Log) -> list[PromptRecord]:
     """Returns the records of the prompts, oldest first. Raises StoreUnavailable if one is in a newer format."""
-    stored = await log.backend.kept(log.name, None)
+    stored = await log.backend.find_prompts(log.name, None)
     found = [unpack(value) for value in stored.values()]
     if any(recorded["format"] != prompt_records.FORMAT for recorded in found):
         raise StoreUnavailable("A newer ctxwire has recorded this conversation's prompts. Upgrade ctxwire.")
@@ -45,7 +45,7 @@ async def texts_of(log: Log, recorded: PromptRecord) -> dict[str, Any] | None:
     names = prompt_records.references_in(recorded)
     if not names:
         return {}
-    stored = await log.backend.kept(log.name, names)
+    stored = await log.backend.find_prompts(log.name, names)
     if len(stored) != len(names):
         return None
     return {name: unpack(value) for name, value in stored.items()}

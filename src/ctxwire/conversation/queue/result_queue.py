@@ -22,8 +22,8 @@ from ctxwire.model.values import check_count, check_number
 from ctxwire.propagation.context import current_token
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import DEFAULT_LEEWAY, has_expired
-from ctxwire.storage.naming import address_text, parse_address
-from ctxwire.storage.opening import open_stream
+from ctxwire.storage.factory import open_stream
+from ctxwire.storage.names import address_text, parse_address
 
 if TYPE_CHECKING:
     from ctxwire.storage.redis.queue import Event, Stream
@@ -137,7 +137,7 @@ class ResultQueue:
 
     async def backlog(self) -> int:
         """Counts the events that are waiting or being recorded."""
-        return sum([await stream.waiting() for stream in self._streams.values()])
+        return sum([await stream.count_waiting() for stream in self._streams.values()])
 
     async def dead_letters(self) -> list[DeadLetter]:
         """Returns the events that could not be recorded, each with its reason."""

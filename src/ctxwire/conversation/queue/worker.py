@@ -14,7 +14,7 @@ from ctxwire.conversation.tenants import Tenant
 from ctxwire.errors import ConversationDamaged, CtxwireError, StoreUnavailable
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.storage.backoff import pauses
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 from ctxwire.telemetry.logs import describe
 
 if TYPE_CHECKING:

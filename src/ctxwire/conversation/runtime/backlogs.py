@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ctxwire.conversation.runtime.background import Background
 from ctxwire.errors import StoreUnavailable
 from ctxwire.storage.backend import Backend
-from ctxwire.storage.opening import open_stream
+from ctxwire.storage.factory import open_stream
 from ctxwire.telemetry import metrics
 from ctxwire.telemetry.instruments import Gauge
 from ctxwire.telemetry.providers import is_metering
@@ -77,9 +77,9 @@ class Backlogs:
         streams = [stream for stream in map(open_stream, self._backends) if stream is not None]
         if streams:
             readings[metrics.REDIS_UP] = 1
-            readings[metrics.QUEUE_BACKLOG] = sum([await stream.waiting() for stream in streams])
-            readings[metrics.DEAD_LETTERS] = sum([await stream.buried() for stream in streams])
-        lags = [await backend.hot.lag() for backend in self._tiers]
+            readings[metrics.QUEUE_BACKLOG] = sum([await stream.count_waiting() for stream in streams])
+            readings[metrics.DEAD_LETTERS] = sum([await stream.count_dead() for stream in streams])
+        lags = [await backend.redis.lag() for backend in self._tiers]
         if lags:
             readings[metrics.ARCHIVE_BACKLOG] = sum(count for count, _ in lags)
             readings[metrics.ARCHIVE_LAG] = max(milliseconds for _, milliseconds in lags) / 1000

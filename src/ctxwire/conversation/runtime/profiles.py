@@ -12,7 +12,7 @@ from ctxwire.model import limits
 from ctxwire.model.identity import Identity
 from ctxwire.model.values import to_json
 from ctxwire.storage.backend import Backend
-from ctxwire.storage.naming import user_key
+from ctxwire.storage.names import user_key
 from ctxwire.telemetry import metrics
 
 ProfileLoader = Callable[[Identity], Awaitable[Mapping[str, Any] | None]]

@@ -10,7 +10,7 @@ from ctxwire.errors import InvalidConfig
 from ctxwire.model.messages import text_of
 from ctxwire.storage.backend import Backend, Scope
 from ctxwire.storage.codec import unpack
-from ctxwire.storage.records import Record
+from ctxwire.storage.records import StoredEntry
 from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.questions import (
     Progress,
@@ -77,7 +77,7 @@ class Corpus:
 
     async def _index(self, spans: list[Span], embedder: CheckedEmbedder) -> int:
         records_by_conversation = await self.catalogue.transact(lambda rows: records_in(rows, spans))
-        sources: list[tuple[str, Record]] = []
+        sources: list[tuple[str, StoredEntry]] = []
         texts: list[str] = []
         for name, records in records_by_conversation.items():
             for record in records:
@@ -142,7 +142,7 @@ def _split(conversation: Progress, versions: range) -> Iterator[Span]:
         yield Span(conversation, versions[start : start + _VERSIONS_PER_SPAN])
 
 
-def _question_in(record: Record) -> str:
+def _question_in(record: StoredEntry) -> str:
     """Returns the text of a user message. Any other entry has none."""
     entry = unpack(record.body)
     is_question = entry["kind"] == "message" and entry["message"]["role"] == "user"

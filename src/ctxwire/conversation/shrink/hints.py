@@ -19,7 +19,7 @@ from ctxwire.conversation.shrink.vectors import Comparison, compare, never_empty
 from ctxwire.errors import InvalidInput
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.values import check_text, to_json
-from ctxwire.storage.naming import fingerprint, tenant_key
+from ctxwire.storage.names import fingerprint, tenant_key
 
 T = TypeVar("T")
 M = TypeVar("M")

@@ -14,7 +14,7 @@ from ctxwire.errors import BudgetTooSmall
 from ctxwire.model.compressors import Compressor, compressor_for
 from ctxwire.model.messages import text_of
 from ctxwire.model.tools import READ_ARTIFACT, artifact_query
-from ctxwire.storage.naming import fingerprint
+from ctxwire.storage.names import fingerprint
 from ctxwire.telemetry import metrics
 from ctxwire.telemetry.logs import with_traceback
 

@@ -23,7 +23,7 @@ from ctxwire.storage.backend import (
     closed,
     refusal,
 )
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 from ctxwire.storage.prompts import by_id, validate_prompt
 from ctxwire.storage.records import Head, tip_of
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
@@ -132,7 +132,7 @@ class RedisBackend:
             keyed_version,
         )
 
-    async def secure(self, name: str, head: Head) -> bool:
+    async def wait_until_durable(self, name: str, head: Head) -> bool:
         if not self._replicated:
             return True
         # WAIT covers only what came before its own connection's last write, so this makes one.
@@ -173,10 +173,10 @@ class RedisBackend:
             raise closed()
         return bool(outcome == b"ok")
 
-    async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
+    async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         await self.prompts.add(name, incarnation, validate_prompt(values, most), most)
 
-    async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
+    async def find_prompts(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
         found, _ = await self.prompts.find(name, ids)
         return by_id(found)
 

@@ -72,6 +72,7 @@ class RedisClient:
         self._layout_due = math.inf
         # A connection is bound to its loop. Calls that wait for replicas have their own, so that reads do not wait.
         self._lanes: dict[tuple[asyncio.AbstractEventLoop, Server, bool], Lane] = {}
+        self._lane_tasks: set[asyncio.Task[None]] = set()
         self._discoveries: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
 
     def run(
@@ -141,7 +142,12 @@ class RedisClient:
             await asyncio.wait([discovery])
         # A copy, since event loops in other threads may change the dictionary.
         lanes = [lane for (its_loop, _, _), lane in self._lanes.copy().items() if its_loop is loop]
-        await asyncio.gather(*(lane.close() for lane in lanes))
+        for lane in lanes:
+            lane.end(exceptions.ConnectionError("The store was closed."))
+        # Also those that ended earlier, and may still be closing their sockets.
+        ending = [task for task in self._lane_tasks.copy() if task.get_loop() is loop]
+        if ending:
+            await asyncio.wait(ending)
 
     async def _scan_owner_of(self, bucket: int, pattern: str) -> set[bytes]:
         keys: set[bytes] = set()
@@ -218,6 +224,8 @@ class RedisClient:
         if lane is None:
             lane = Lane(self.url.connection(server), self._timeout, on_end=lambda: self._lanes.pop(key))
             self._lanes[key] = lane
+            self._lane_tasks.add(lane.task)
+            lane.task.add_done_callback(self._lane_tasks.discard)
         return lane
 
     async def _rediscover(self) -> None:

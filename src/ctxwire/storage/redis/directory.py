@@ -16,7 +16,7 @@ from typing import Any
 
 from ctxwire.errors import StoreUnavailable
 from ctxwire.storage.backend import Erasure
-from ctxwire.storage.naming import user_key_in
+from ctxwire.storage.names import user_key_in
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
 from ctxwire.storage.redis.keys import PARTS, bucket_in, bucket_of, conversation_keys, key_in, split_key
 from ctxwire.storage.redis.lane import Word

@@ -3,7 +3,7 @@
 from typing import NotRequired, TypeGuard
 
 from ctxwire.model.values import from_json
-from ctxwire.storage.records import Head, Record, Tip
+from ctxwire.storage.records import Head, StoredEntry, Tip
 
 
 class RedisHead(Head):
@@ -36,17 +36,17 @@ def parse_head(state: bytes, expires_at: bytes | int) -> RedisHead:
     return head
 
 
-def format_record(record: Record) -> bytes:
+def format_record(record: StoredEntry) -> bytes:
     return b"%d %b %b\n%b" % (record.stored_at, record.id.encode(), record.effects, record.body)
 
 
-def parse_record(version: int, stored: bytes) -> Record:
+def parse_record(version: int, stored: bytes) -> StoredEntry:
     opening, _, body = stored.partition(b"\n")
     stored_at, entry_id, effects = opening.split(b" ", 2)
-    return Record(version, int(stored_at), entry_id.decode(), effects, body)
+    return StoredEntry(version, int(stored_at), entry_id.decode(), effects, body)
 
 
-def parse_records(first_version: int, stored: list[bytes]) -> list[Record]:
+def parse_records(first_version: int, stored: list[bytes]) -> list[StoredEntry]:
     return [parse_record(version, record) for version, record in enumerate(stored, first_version)]
 
 

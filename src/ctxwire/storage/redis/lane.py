@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -14,6 +15,8 @@ Word = bytes | str | int
 
 # Well below the size at which asyncio makes a writer wait.
 _NEVER_WAITS_BELOW = 16 * 2**10
+# A server that is up answers much sooner, and one that is down must not hold up a shutdown.
+_GOODBYE_SECONDS = 1
 
 
 class Lane:
@@ -32,7 +35,7 @@ class Lane:
         self._watchdog: asyncio.TimerHandle | None = None
         self._is_open = False
         self._ended = False
-        self._task = self._loop.create_task(self._run(), context=contextvars.Context())
+        self.task = self._loop.create_task(self._run(), context=contextvars.Context())
 
     async def ask(self, words: tuple[Word, ...]) -> Any:
         """Sends a command. With nothing else under way it goes out at once, which saves it a tick of the loop."""
@@ -77,12 +80,8 @@ class Lane:
                 reply.set_exception(error)
                 # Its caller may have failed on an earlier reply already.
                 reply.exception()
-        if self._task is not asyncio.current_task():
-            self._task.cancel()
-
-    async def close(self) -> None:
-        self.end(exceptions.ConnectionError("The store was closed."))
-        await asyncio.wait([self._task])
+        if self.task is not asyncio.current_task():
+            self.task.cancel()
 
     async def _run(self) -> None:
         error: Exception = exceptions.ConnectionError("The event loop is ending.")
@@ -96,7 +95,10 @@ class Lane:
             error = group.exceptions[0]
         finally:
             self.end(error)
-            await self._connection.disconnect(nowait=True)
+            # TLS says goodbye before it closes the socket, which a loop that is about to end would leave open.
+            with suppress(TimeoutError, exceptions.RedisError, OSError):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await self._connection.disconnect()
 
     async def _write(self) -> None:
         while True:

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from typing import Any, Literal, NamedTuple
 
-from ctxwire.storage.backend import erased
-from ctxwire.storage.naming import conversation_name, parse_address
+from ctxwire.storage.backend import erased_error
+from ctxwire.storage.names import conversation_name, parse_address
 from ctxwire.storage.redis.client import RedisClient, Script
 from ctxwire.storage.redis.directory import Directory
 from ctxwire.storage.redis.keys import key_in
@@ -55,7 +55,7 @@ class Stream:
         """
         if minted_at <= await self._directory.erased_at(conversation_name(parse_address(address))):
             await self._run(_ERASE, address, event_id, replicated=True)
-            raise erased()
+            raise erased_error()
 
     async def erase(self, address_start: str) -> None:
         """Removes the events and dead letters whose address begins so."""
@@ -78,10 +78,10 @@ class Stream:
         """Returns False if the event was settled already."""
         return bool(await self._run(_SETTLE, action, event.entry, reason))
 
-    async def waiting(self) -> int:
+    async def count_waiting(self) -> int:
         return int(await self._client.command(_BUCKET, "XLEN", _WAITING))
 
-    async def buried(self) -> int:
+    async def count_dead(self) -> int:
         return int(await self._client.command(_BUCKET, "XLEN", _DEAD))
 
     async def dead(self) -> AsyncIterator[Event]:

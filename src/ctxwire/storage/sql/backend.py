@@ -44,7 +44,7 @@ class SqlBackend(Catalogue):
 
         return await self.transact(work)
 
-    async def secure(self, name: str, head: Head) -> bool:
+    async def wait_until_durable(self, name: str, head: Head) -> bool:
         # A read sees only what is committed.
         return True
 
@@ -54,7 +54,7 @@ class SqlBackend(Catalogue):
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
         return await self.transact(lambda rows: self._lease(rows, name, action, turn_id.encode(), duration))
 
-    async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
+    async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         ordered = validate_prompt(values, most)
 
         def work(rows: Rows) -> None:
@@ -65,7 +65,7 @@ class SqlBackend(Catalogue):
 
         await self.transact(work)
 
-    async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
+    async def find_prompts(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
         def work(rows: Rows) -> dict[str, bytes]:
             return by_id(find_prompts(rows, name, ids)) if _live_head(rows, name) else {}
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import func, or_, select, tuple_
 
 from ctxwire.storage.backend import Scope
-from ctxwire.storage.naming import fingerprint
-from ctxwire.storage.records import Record
+from ctxwire.storage.names import fingerprint
+from ctxwire.storage.records import StoredEntry
 from ctxwire.storage.sql.rows import Rows
 from ctxwire.storage.sql.schema import conversations, embedders, indexed, questions
 
@@ -77,7 +77,7 @@ def progress_in(
     return [Progress(*row) for row in rows.execute(query)]
 
 
-def records_in(rows: Rows, steps: Sequence[Step]) -> dict[str, list[Record]]:
+def records_in(rows: Rows, steps: Sequence[Step]) -> dict[str, list[StoredEntry]]:
     return {progress.name: rows.records(progress.name, versions) for progress, versions in steps}
 
 

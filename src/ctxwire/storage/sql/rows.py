@@ -6,12 +6,12 @@ from typing import Any, cast
 from sqlalchemy import BindParameter, ColumnElement, Connection, Select, bindparam, select
 
 from ctxwire.storage.backend import Erasure, Page, Read, Scope, Timing
-from ctxwire.storage.naming import parse_address, tenant_key, user_key_in
-from ctxwire.storage.records import NEVER, START, Commit, Head, Record, Tip, tip_of
+from ctxwire.storage.names import parse_address, tenant_key, user_key_in
+from ctxwire.storage.records import NEVER, START, Commit, Head, StoredEntry, Tip, tip_of
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.schema import artifacts, conversations, entries, fields, lapsing
 
-_RECORD = [entries.c[name] for name in Record._fields]
+_RECORD = [entries.c[name] for name in StoredEntry._fields]
 
 # Built once: building a statement costs more than running it.
 _NAME: BindParameter[str] = bindparam("owner")
@@ -124,20 +124,20 @@ class Rows:
             return True
         return self.execute(_ENTRY_ID, {"owner": head["name"], "version": tip.version}).scalar() == tip.id
 
-    def records(self, name: str, versions: range) -> list[Record]:
+    def records(self, name: str, versions: range) -> list[StoredEntry]:
         if not versions:
             return []
         found = self.execute(_RECORDS, {"owner": name, "first": versions[0], "last": versions[-1]})
-        return [Record(*row) for row in found]
+        return [StoredEntry(*row) for row in found]
 
-    def fields(self, name: str, wanted: Collection[str] | None) -> dict[str, Record]:
+    def fields(self, name: str, wanted: Collection[str] | None) -> dict[str, StoredEntry]:
         if wanted is not None and not wanted:
             return {}
         if wanted is None:
             found = self.execute(_FIELDS, {"owner": name})
         else:
             found = self.execute(_SOME_FIELDS, {"owner": name, "many": [field.encode() for field in wanted]})
-        return {field.decode(): Record(*record) for field, *record in found}
+        return {field.decode(): StoredEntry(*record) for field, *record in found}
 
     def artifacts(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
         # An id is a digest. PostgreSQL would refuse some other text, where the answer is just "unknown".

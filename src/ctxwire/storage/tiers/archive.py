@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import select
 
 from ctxwire.storage.backend import Erasure, Page, Read, Receipt, Write
-from ctxwire.storage.naming import user_key_in
+from ctxwire.storage.names import user_key_in
 from ctxwire.storage.prompts import PromptValue, RecordedPrompt
 from ctxwire.storage.records import START, WRITE_ID_LENGTH, Tip, commits_in
 from ctxwire.storage.sql.catalogue import Catalogue

@@ -30,23 +30,23 @@ _TIMEOUT_FACTOR = 1.2
 
 
 class TieredBackend:
-    def __init__(self, hot: RedisTier, archive: Archive, *, write_through: bool, archiver: bool) -> None:
-        self.hot = hot
+    def __init__(self, redis: RedisTier, archive: Archive, *, write_through: bool, archiver: bool) -> None:
+        self.redis = redis
         self.archive = archive
-        self._syncer = Syncer(hot, archive)
-        self.archiver = Archiver(hot, self._syncer, in_background=archiver)
+        self._syncer = Syncer(redis, archive)
+        self.archiver = Archiver(redis, self._syncer, in_background=archiver)
         # Every archiver sweeps, since only some may have the rule.
         self.archiver.every(_SWEEP_EVERY_SECONDS, self.sweep)
-        self.rule: Rule | None = None
-        self._write_through = WriteThrough(hot, archive, self.archiver) if write_through else None
-        self.swap = hot.swap
-        self.forget = hot.forget
+        self.retention_rule: Rule | None = None
+        self._write_through = WriteThrough(redis, archive, self.archiver) if write_through else None
+        self.swap = redis.swap
+        self.forget = redis.forget
 
     async def write(self, name: str, write: Write) -> Receipt:
         if self._write_through:
             return await self._write_and_archive(name, write, self._write_through)
         try:
-            receipt, _ = await self._with_detours(name, partial(self.hot.attempt_write, name, write))
+            receipt, _ = await self._with_detours(name, partial(self.redis.attempt_write, name, write))
             return receipt
         finally:
             # Also after a failure, since the write may have been made.
@@ -59,33 +59,33 @@ class TieredBackend:
 
         return await self._with_detours(name, attempt)
 
-    async def secure(self, name: str, head: Head) -> bool:
+    async def wait_until_durable(self, name: str, head: Head) -> bool:
         is_archived = is_from_redis(head) and head["archived"] == head["version"]
         if self._write_through and not is_archived:
             await self._in_time(self.archiver.now(name))
             archived = await self.archive.read(name, Read(known=tip_of(head)))
             return archived is not None and archived.holds_known
-        return await self.hot.secure(name, head)
+        return await self.redis.wait_until_durable(name, head)
 
     async def erased_at(self, name: str) -> int:
         # Not the archive's, which may be down. A conversation that Redis has knows what the archive said.
-        in_redis = await self.hot.peek([name])
+        in_redis = await self.redis.peek([name])
         if name in in_redis:
             return int(in_redis[name].head.get("erased_at", 0))
         return await self.archive.erased_at(name)
 
     async def count_lost(self, scope: Scope) -> int:
-        return await self.hot.count_lost(scope)
+        return await self.redis.count_lost(scope)
 
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
-        return await self._with_detours(name, lambda ticket: self.hot.lease(name, action, turn_id, duration, ticket))
+        return await self._with_detours(name, lambda ticket: self.redis.lease(name, action, turn_id, duration, ticket))
 
-    async def keep(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
+    async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         ordered = validate_prompt(values, most)
         self.archiver.start()
         try:
             # No detour: if Redis has rolled back, the prompt is merged with the rest.
-            added = await self.hot.prompts.add(name, incarnation, ordered, most)
+            added = await self.redis.prompts.add(name, incarnation, ordered, most)
         finally:
             # Also after a failure, since the prompt may have been stored.
             self.archiver.note_prompt(name)
@@ -93,10 +93,10 @@ class TieredBackend:
             # The prompt was made from the archive, by a job that does not bring conversations back into Redis.
             await self.archive.add_prompt(name, incarnation, RecordedPrompt(ordered, added.place), most)
 
-    async def kept(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
+    async def find_prompts(self, name: str, ids: Sequence[str] | None) -> dict[str, bytes]:
         async def attempt(_: Ticket | None) -> tuple[list[PromptValue], int]:
             try:
-                return await self.hot.prompts.find(name, ids)
+                return await self.redis.prompts.find(name, ids)
             except Detour as detour:
                 # Looking at its prompts does not bring a conversation back into Redis.
                 if detour.ticket:
@@ -128,15 +128,15 @@ class TieredBackend:
         return await self.archive.newest(scope, since, before, limit)
 
     async def erase(self, erasure: Erasure) -> list[str]:
-        async with self.hot.erasing(erasure) as names:
-            peeked = await self.hot.peek(names)
+        async with self.redis.erasing(erasure) as names:
+            peeked = await self.redis.peek(names)
             in_redis = {name: each.head["incarnation"] for name, each in peeked.items()}
             # The archive first: from then on no archiver accepts these incarnations, and no restore finds them.
             archived = await self.archive.erase(erasure, in_redis.values())
 
             def drop(name: str) -> Awaitable[str]:
                 incarnations = [tier[name] for tier in (in_redis, archived) if name in tier]
-                return self.hot.drop(name, ends_turn=True, incarnations=incarnations)
+                return self.redis.drop(name, ends_turn=True, incarnations=incarnations)
 
             await in_batches(map(drop, {*names, *archived}))
         await self.archive.database.wipe_deleted()
@@ -146,23 +146,23 @@ class TieredBackend:
         """Applies retention, and returns how many it deleted. With `review`, the rule judges all again."""
         if review:
             await self.archive.transact(reopen_reviews, _REVIEW_SECONDS)
-        return await sweep(self.hot, self.archive, self.rule)
+        return await sweep(self.redis, self.archive, self.retention_rule)
 
     async def adopt(self) -> None:
         """Archives what was stored before there was an archive, and checks what may have rolled back."""
-        synced = await self._syncer.sync(await self.hot.all_names(), "both")
+        synced = await self._syncer.sync(await self.redis.all_names(), "both")
         synced.raise_if_failed()
 
     async def close(self) -> None:
         if self._write_through:
             await self._write_through.close()
         await self.archiver.close()
-        await asyncio.gather(self.hot.close(), self.archive.close())
+        await asyncio.gather(self.redis.close(), self.archive.close())
 
     async def _write_and_archive(self, name: str, write: Write, write_through: WriteThrough) -> Receipt:
         started = asyncio.get_running_loop().time()
         while True:
-            receipt, written = await self._with_detours(name, partial(self.hot.write_for_archive, name, write))
+            receipt, written = await self._with_detours(name, partial(self.redis.write_for_archive, name, write))
             if written and await write_through.archive(written):
                 return receipt
             archived = await self._in_time(self._through_archiver(name, write, receipt), started)
@@ -179,7 +179,7 @@ class TieredBackend:
 
     async def _read_tiers(self, name: str, read: Read) -> Page | None:
         try:
-            page = await self.hot.read(name, read)
+            page = await self.redis.read(name, read)
         except Detour as detour:
             # A job that only looks does not bring the conversation back into Redis.
             if detour.ticket and not read.renew:
@@ -206,7 +206,7 @@ class TieredBackend:
         rest = await self.archive.read(name, older)
         if rest is None or rest.head["version"] < base.version or not (knows_trimmed or rest.holds_known):
             # Erased just now, or the archive has lost it. A check against the archive settles which.
-            await self.hot.distrust(name, page.head)
+            await self.redis.distrust(name, page.head)
             raise Detour(None)
         return page._replace(
             holds_known=rest.holds_known if knows_trimmed else page.holds_known,
@@ -233,7 +233,7 @@ class TieredBackend:
                 tail, erased_at = await self.archive.tail(name)
                 ticket = ticket._replace(erased_at=erased_at)
                 if tail:
-                    await self.hot.restore(name, tail, ticket)
+                    await self.redis.restore(name, tail, ticket)
                     ticket = None
             try:
                 return await attempt(ticket)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic_core
 
-from ctxwire.storage.naming import user_key_in
+from ctxwire.storage.names import user_key_in
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.postgres import Postgres, lock_id
 from ctxwire.storage.sql.wire import Wire

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from ctxwire.storage.naming import user_key_in
+from ctxwire.storage.names import user_key_in
 from ctxwire.storage.sql.rows import Rows
 from ctxwire.storage.sql.schema import erased
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pydantic_core
 from sqlalchemy import select
 
-from ctxwire.storage.naming import user_key_in
+from ctxwire.storage.names import user_key_in
 from ctxwire.storage.records import START, Commit, Tip, tip_of
 from ctxwire.storage.sql.prompts import NewPrompts, add_prompts, prompts_lock
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head

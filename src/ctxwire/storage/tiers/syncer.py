@@ -10,7 +10,7 @@ from typing import TypeVar
 from ctxwire.errors import ConversationDamaged, StoreUnavailable
 from ctxwire.model import limits
 from ctxwire.model.identity import Address
-from ctxwire.storage.naming import parse_address
+from ctxwire.storage.names import parse_address
 from ctxwire.storage.records import WRITE_ID_LENGTH
 from ctxwire.storage.tiers.archive import Archive
 from ctxwire.storage.tiers.redis_tier import RedisTier

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from ctxwire.storage.prompts import RecordedPrompt
-from ctxwire.storage.records import Commit, Head, Record, Tip
+from ctxwire.storage.records import Commit, Head, StoredEntry, Tip
 from ctxwire.storage.redis.encoding import RedisHead, base_of
 
 # Redis keeps this much of the end of an archived conversation.
@@ -91,10 +91,10 @@ class Tail(NamedTuple):
     head: Head
     base: Tip
     base_size: int
-    records: list[Record]
+    records: list[StoredEntry]
     # For each caller's key: the place of its write's last entry, and the digest of its content.
     keyed: dict[str, tuple[Tip, str]]
     # Writes with no key that their writer may still be repeating.
     recent: list[Tip]
-    fields: dict[str, Record]
+    fields: dict[str, StoredEntry]
     artifacts: dict[str, bytes]

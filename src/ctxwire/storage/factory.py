@@ -64,7 +64,7 @@ def open_stream(backend: Backend) -> "Stream | None":
     """Returns the queue's stream on the backend's own connection, or None if it has no Redis."""
     from ctxwire.storage.redis.backend import RedisBackend
 
-    front = getattr(backend, "hot", backend)
+    front = getattr(backend, "redis", backend)
     return front.stream if isinstance(front, RedisBackend) else None
 
 
