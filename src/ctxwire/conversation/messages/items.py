@@ -7,8 +7,9 @@ from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
 from ctxwire.conversation.log.reader import load_entries, open_view, retry_if_history_changed
 from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden
 from ctxwire.conversation.runtime.threads import is_large, run
+from ctxwire.errors import InvalidInput
 from ctxwire.model.messages import ChatMessage, check_message
-from ctxwire.model.values import copy_json, from_json, to_json
+from ctxwire.model.values import check_count, copy_json, from_json, to_json
 
 # Fields and summaries lie between the items, so a read asks for so many more entries than it needs items.
 _SPARE_ENTRIES = 8
@@ -34,9 +35,17 @@ class Items:
         self._framework = framework
 
     async def append(self, *items: Item, rewind_to: int | None = None, expect_version: int | None = None) -> None:
-        """Adds the items, all or none. `rewind_to`, `expect_version` and the errors are those of `append`."""
+        """Adds the items, all or none. Both of an item's forms are redacted.
+
+        `rewind_to`, `expect_version` and the errors are those of `Conversation.append`.
+        """
+        for item in items:
+            _check_item(item)
+        if expect_version is not None:
+            check_count("expect_version", expect_version)
         change = self._log.change()
         if rewind_to is not None:
+            check_count("rewind_to", rewind_to)
             change.add_rewind(rewind_to)
         redact = self._log.scrubber.messages
         messages = iter(await redact([check_message(item.message) for item in items if item.message]))
@@ -58,6 +67,8 @@ class Items:
     @retry_if_history_changed
     async def read(self, *, last: int | None = None) -> tuple[int, list[Item]]:
         """Returns the conversation's version, and its visible items, oldest first: all, or the `last` few."""
+        if last is not None:
+            check_count("last", last)
         step = ENTRIES_PER_READ if last is None else min(last + _SPARE_ENTRIES, ENTRIES_PER_READ)
         opened = await open_view(self._log, limit=step, newest=True)
         if opened is None:
@@ -91,3 +102,10 @@ class Items:
         if seen.entry and seen.entry["kind"] == "item" and self._framework in seen.entry["metadata"]:
             return Item(None, copy_json(seen.entry["metadata"][self._framework]), version)
         return None
+
+
+def _check_item(item: object) -> None:
+    if not isinstance(item, Item) or not isinstance(item.native, dict | None):
+        raise InvalidInput("An item must be an Item(message, native), whose native form is a dict or None.")
+    if not item.message and item.native is None:
+        raise InvalidInput("An item needs a message, a native form, or both.")
