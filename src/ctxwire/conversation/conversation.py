@@ -128,7 +128,7 @@ class Conversation:
         return messages
 
     async def read(self, *, last: int | None = None) -> tuple[Header | None, list[Message]]:
-        """Returns the header and the messages as of one version, for the cost of one call to the store.
+        """Returns the header and the messages as of one version, with no more calls than `messages` makes.
 
         `last` limits the messages to the newest few. The header is None until the first write.
         """
@@ -283,6 +283,8 @@ class Conversation:
 
         Raises:
             ConversationBusy: Someone else still holds it after `wait`.
+            TurnLost: The turn that this request would join has run out or was taken over.
+            ConversationClosed: The conversation is closed.
         """
         return turn_for_block(Lease(self._log), self._holder(), wait, take_over)
 
@@ -296,7 +298,9 @@ class Conversation:
     async def take_turn(self, *, wait: float = 0, take_over: bool = False) -> RemoteTurn:
         """Takes the turn for a caller in another process, who must renew it and release it.
 
-        That caller sends its id as X-AI-Context-Turn. `wait`, `take_over` and the errors are those of `turn()`.
+        That caller sends its id as X-AI-Context-Turn, which ContextMiddleware reads for `renew_turn()` and
+        `release_turn()`. A request that carries the current turn already gets that one, and must not release it.
+        `wait`, `take_over` and the errors are those of `turn()`.
         """
         return await take_remote_turn(self._log, self._holder(), wait, take_over)
 

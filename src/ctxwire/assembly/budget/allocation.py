@@ -2,7 +2,8 @@
 
 The tools, the reserve for the reply, the system messages and the note on what was left out come off the top. What
 remains is the room. The parts in the table below take from it in the order of their priority, and what one does not
-use stays free for the next.
+use stays free for the next. The window alone looks ahead: beyond the last few turns, it takes only what the summary,
+the documents and recall are not expected to want.
 
 Two parts only reserve their tokens at first, since they are filled late: the essentials and the tool results. No part
 of a lower priority can take what is reserved.
@@ -12,6 +13,7 @@ the turn before the newest, and then to documents.
 
 For example, take a room of 8,000 tokens, a short question and a long history, with no state, documents or tools.
 Recall wants 3,800, the summary 400 and the window's step 640. So the window gets 3,160, and at most a step more.
+What the newest turn and the documents need would come off that too, rounded down to whole steps.
 """
 
 from typing import NamedTuple
@@ -48,8 +50,8 @@ ESSENTIALS = Part(priority=2, minimum=0, share=0.25)
 # what more they need, up to this share of what is free. If it has none, the cut results of the turn before do so.
 RESULTS = Part(priority=3, minimum=64, share=0.6)
 
-# The messages just before the newest turn, in their order. It gets the last RECENT_UNITS, up to this share of the
-# room. It goes further back with whatever the rows below are not expected to want: see `Allocation.for_window`.
+# The messages just before the newest turn, in their order. This share of the room bounds only its last
+# RECENT_UNITS. It goes further back with all that the rows below are not expected to want: see `Allocation.for_window`.
 WINDOW = Part(priority=4, minimum=0, share=0.45)
 
 # The summary of what is before the window takes up to this share of the room. Below the minimum it is left out.
@@ -64,8 +66,8 @@ STATE = Part(priority=6, minimum=60, share=0.25)
 # for STRONG_MATCHES_SHARE. One that does not fit is cut, or left out if not even the minimum is free.
 DOCUMENTS = Part(priority=7, minimum=80, share=0.3)
 
-# The window leaves recall RECALL_BASE tokens and RECALL_GROWTH of the room, up to this share of the room. Earlier
-# messages then fill the rest until less than the minimum is free.
+# The window leaves recall RECALL_BASE tokens and RECALL_GROWTH of the room, or this share if the room is so small
+# that it is less. Earlier messages then fill the rest until less than the minimum is free.
 RECALL = Part(priority=8, minimum=6, share=0.85)
 
 # A unit is a message, or a call with its results. Five, and the question before them, are the last three turns.
@@ -75,7 +77,7 @@ STEP_SHARE = 0.08
 # A question needs a few passages however large the room is, so recall grows much more slowly than the room.
 RECALL_BASE = 3000
 RECALL_GROWTH = 0.1
-# A history that nearly fits is better sent in its order, so the default policy wants at most this share of it.
+# A history that nearly fits is better sent in its order, so the Recall policy wants at most this share of it.
 RECALL_SHARE_OF_HISTORY = 0.15
 # Messages that are pinned or match the query well go before the documents, until they have this share of the rest.
 STRONG_MATCHES_SHARE = 0.6
@@ -147,7 +149,7 @@ class Allocation:
             most -= max(for_documents - self._reserved[ESSENTIALS], 0)
             return WindowGrant(most, for_whole_history=most, for_recent=most, target=most)
 
-        # Often it is only a large result or document that is past the red line, and cutting that is enough.
+        # Often only a large result or document is past the line where trimming starts. Cutting that is enough.
         room_below_line = room - (job.limit - job.trim_line)
         for_whole_history = room_below_line - min(for_turn, room // 2) - for_documents
 

@@ -94,18 +94,7 @@ class ServerInterceptor(_Interceptor, grpc.ServerInterceptor):  # type: ignore[m
 class AsyncServerInterceptor(_Interceptor, grpc.aio.ServerInterceptor):  # type: ignore[misc]
     """Does for a `grpc.aio.server` what `ContextMiddleware` does for HTTP. ctxwire's errors become gRPC statuses.
 
-    A turn from `hold_turn()` lasts until the handler ends.
-
-    Args:
-        keyring: It defaults to `Keyring.from_env()`.
-        store: The store that `current_conversation()` uses.
-        required: With None a call must have a context token or a signed identity, with True a context token, and with
-            False neither.
-        audience: The audience that credentials must name.
-        exempt: The methods that are not checked, such as "/grpc.health.v1.Health/Check".
-
-    Raises:
-        InvalidConfig: A setting is missing or has the wrong form.
+    The arguments and errors are those of `ServerInterceptor`. A turn from `hold_turn()` lasts until the handler ends.
     """
 
     async def intercept_service(self, continuation: Callable[..., Any], handler_call_details: Any) -> Any:
