@@ -74,10 +74,22 @@ async def test_expired_conversations_are_pruned_and_others_stay(store, raw_redis
         await alice(store, name).append(user("a"))
     name = alice(store)._log.name
     raw_redis.delete(*raw_redis.keys(f"*{name}*"))
+    for only_copies in raw_redis.keys("*:only-copies"):
+        raw_redis.zrem(only_copies, name)
     directory = redis_of(store).directory
     for bucket in range(16):
         await directory.prune(bucket)
     assert await directory.names(name.partition(":")[0]) == [alice(store, "c2")._log.name]
+
+
+async def test_pruning_keeps_a_wholly_evicted_conversation_within_reach_of_erasure(store, conversation, raw_redis):
+    await conversation.append(user("a"))
+    raw_redis.delete(*raw_redis.keys(f"*{conversation._log.name}*"))
+    for bucket in range(16):
+        await redis_of(store).directory.prune(bucket)
+
+    await store.erase_user(user_id="alice")
+    assert (await conversation.append(user("anew"))).version == 1
 
 
 @pytest.mark.parametrize("moment", ["before enrolling", "after enrolling"])

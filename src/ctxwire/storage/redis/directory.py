@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 from ctxwire.errors import StoreUnavailable
@@ -127,16 +128,23 @@ class Directory:
         """Removes, from a sample of one list, the members whose conversations have expired."""
         sample = await self._client.command(bucket, "ZRANDMEMBER", key_in(bucket, "directory"), _MEMBERS_PER_PRUNING)
         members = [member for member in sample if not member.startswith(b"!")]
-        # One that is about to be made has its ticket, which is one of these parts.
-        places = (conversation_keys(_name_in(member)) for member in members)
-        counts = await in_batches(self._client.command(at, "EXISTS", *keys[: len(PARTS)]) for at, keys in places)
-        await self._remove_from(bucket, [member for member, count in zip(members, counts, strict=True) if not count])
+        expired = await in_batches(self._has_expired(_name_in(member)) for member in members)
+        await self._remove_from(bucket, compress(members, expired))
 
     async def close(self) -> None:
         task = self._prunings.get(asyncio.get_running_loop())
         if task:
             task.cancel()
             await asyncio.wait([task])
+
+    async def _has_expired(self, name: str) -> bool:
+        bucket, keys = conversation_keys(name)
+        # One that is about to be made has its ticket, which is one of these parts.
+        if await self._client.command(bucket, "EXISTS", *keys[: len(PARTS)]):
+            return False
+        # One whose keys were all evicted stays listed, so that an export reports it and an erasure frees its id.
+        # One that expired leaves this set when the next conversation is made in its bucket.
+        return await self._client.command(bucket, "ZSCORE", key_in(bucket, "only-copies"), name) is None
 
     async def _rebuild_if_quick(self) -> None:
         """A new Redis gets its directory while it is small. A large one gets it when somebody first needs it."""
