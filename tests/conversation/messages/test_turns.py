@@ -1,5 +1,6 @@
 import asyncio
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -184,7 +185,12 @@ async def test_cancelling_at_any_moment_leaves_no_lease_and_no_task(conversation
         await task
     async with rival.turn():
         pass
-    assert asyncio.all_tasks() <= tasks_before
+    # An archiver may be in the middle of a round, with tasks of its own that end by themselves.
+    newer = asyncio.all_tasks() - tasks_before
+    sources = [Path(each.get_coro().cr_code.co_filename) for each in newer]
+    assert not [source for source in sources if "storage" not in source.parts[-3:]]
+    await asyncio.gather(*(asyncio.wait([each], timeout=10) for each in newer))
+    assert all(each.done() for each in newer)
 
 
 async def test_hold_turn_needs_a_middleware(conversation):
