@@ -6,10 +6,15 @@ import sys
 from pathlib import Path
 
 NAMES = ("propagation", "store", "compression", "prompts", "gateway", "load", "inspector", "faults", "soak")
+ALWAYS: dict[str, list[object]] = {
+    "store": ["--archive"],
+    "compression": ["--releases", Path(".venv-benchmarks", "releases")],
+    "faults": ["--topology", "cluster", "--mode", "write-through"],
+}
 
 
 def arguments_of(name: str, data: Path | None) -> list[object]:
-    always = {"store": ["--archive"], "faults": ["--topology", "cluster", "--mode", "write-through"]}.get(name, [])
+    always = ALWAYS.get(name, [])
     if data is None:
         return always
     results = data / "tool-results"

@@ -1,4 +1,4 @@
-"""scripts/benchmark compression [--data FOLDER]"""
+"""scripts/benchmark compression [--data FOLDER] [--releases FOLDER]"""
 
 import argparse
 import re
@@ -14,11 +14,12 @@ from time import process_time
 from tiktoken import Encoding
 
 from benchmarks import report
-from benchmarks.compression.cases import Case, read_cases
+from benchmarks.compression.cases import Case, build_cases, read_cases
 from benchmarks.compression.payloads import KINDS
 from ctxwire import BudgetTooSmall, compress
 from tests.support.vocabulary import offline_o200k
 
+QUESTIONS = Path(__file__).parent / "questions"
 ROUNDS = 4
 MEGABYTE = 10**6
 
@@ -26,6 +27,7 @@ MEGABYTE = 10**6
 def main() -> None:
     parser = argparse.ArgumentParser(description="How often compression keeps the answer, and how long it takes.")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="holds cases.jsonl and the payloads that it names")
+    parser.add_argument("--releases", type=Path, metavar="FOLDER", help="where to keep the releases that pip fetches")
     parser.add_argument("--no-growth", action="store_true", help="skip the payloads of 1 and 10 MB")
     arguments = parser.parse_args()
     report.setting("ctxwire", "tiktoken")
@@ -33,13 +35,18 @@ def main() -> None:
         o200k = offline_o200k(Path(cache))
     if arguments.data:
         cases = read_cases(arguments.data)
-        answers(cases, o200k)
+        answers("Records, logs and prose", cases, o200k, least_share=1)
+        speed(cases, o200k)
+    if arguments.releases:
+        for name in ("development", "unseen"):
+            cases = build_cases(QUESTIONS / f"{name}.jsonl", arguments.releases)
+            answers(f"Code, diffs, settings and listings ({name})", cases, o200k, least_share=0.85)
         speed(cases, o200k)
     if not arguments.no_growth:
         growth(o200k)
 
 
-def answers(cases: list[Case], o200k: Encoding) -> None:
+def answers(title: str, cases: list[Case], o200k: Encoding, *, least_share: float) -> None:
     """Budgets are checked with tiktoken, and not with the counter that the compressor uses."""
     outcomes, over = defaultdict(list), 0
     for case in cases:
@@ -56,13 +63,12 @@ def answers(cases: list[Case], o200k: Encoding) -> None:
     outcomes["all"] = [outcome for found in outcomes.values() for outcome in found]
     met = {kind: [sum(column) for column in zip(*found, strict=True)] for kind, found in outcomes.items()}
     report.table(
-        "Cases whose answer is kept",
+        f"{title}: cases whose answer is kept",
         ["Kind", "Cases", "ctxwire", "with a quarter of the budget", "the head alone"],
         [[kind, str(len(outcomes[kind])), *map(str, counts)] for kind, counts in met.items()],
     )
     shares = {kind: counts[0] / len(outcomes[kind]) for kind, counts in met.items()}
-    report.target("95% of all cases", met=shares["all"] >= 0.95, measured=f"{shares['all']:.1%}")
-    report.target("80% of every kind", met=min(shares.values()) >= 0.8, measured=f"{min(shares.values()):.1%}")
+    report.target(f"{least_share:.0%} of all cases", met=shares["all"] >= least_share, measured=f"{shares['all']:.1%}")
     report.target("none over budget", met=not over, measured=str(over))
 
 
@@ -70,14 +76,14 @@ def speed(cases: list[Case], o200k: Encoding) -> None:
     times = defaultdict(list)
     for case in cases:
         pair = _seconds(partial(_compressed, case), partial(o200k.encode_ordinary, case.payload))
-        times[case.content_type or "none"].append(pair)
+        times[case.content_type or case.kind].append(pair)
     times["all"] = [pair for found in times.values() for pair in found]
     ratios = {
         kind: sum(ours for ours, _ in found) / sum(theirs for _, theirs in found) for kind, found in times.items()
     }
     report.table(
         "Time, as a multiple of tiktoken's time to count the payload",
-        ["Content type", "Median, ms", "All cases together", "Slowest case"],
+        ["Payload", "Median, ms", "All cases together", "Slowest case"],
         [
             [
                 kind,
@@ -88,7 +94,7 @@ def speed(cases: list[Case], o200k: Encoding) -> None:
             for kind, found in times.items()
         ],
     )
-    report.target("at most 4 times tiktoken", met=ratios["all"] <= 4, measured=f"{ratios['all']:.1f}")
+    report.target("at most twice tiktoken", met=ratios["all"] <= 2, measured=f"{ratios['all']:.1f}")
 
 
 def growth(o200k: Encoding) -> None:

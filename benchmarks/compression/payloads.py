@@ -71,12 +71,25 @@ def _html(chance: random.Random) -> Iterator[str]:
     return (f'<div class="text"><p>{text.replace("mill", "<b>mill</b>")}</p></div>' for text in _prose(chance))
 
 
+def _code(chance: random.Random) -> Iterator[str]:
+    for number, text in enumerate(_prose(chance)):
+        first, second = chance.sample(_WORDS.split()[6:20], 2)
+        body = f"    if {first}.size > {number}:\n        return load({first}, {second})\n    return {second}"
+        yield f'def {first}_{number}({first}, {second}):\n    """{text.partition(".")[0]}."""\n{body}'
+
+
+def _yaml(chance: random.Random) -> Iterator[str]:
+    return ("- " + "\n  ".join(f"{name}: {value}" for name, value in order.items()) for order in _orders(chance))
+
+
 _DEAREST = "Which cancelled order from Tartu was the most expensive?"
 KINDS = {
     "JSON": Kind(_json, '{"orders":[…]}', ",", _DEAREST),
     "CSV": Kind(_csv, "id,placed,status,city,total\n…", "\n", _DEAREST),
     "XML": Kind(_xml, "<orders>…</orders>", "\n", _DEAREST),
     "log": Kind(_log, "…", "\n", "Why did order ORD-0000380 fail?"),
+    "code": Kind(_code, "…", "\n\n\n", "Where is the harbour bridge loaded?"),
+    "YAML": Kind(_yaml, "orders:\n…", "\n", "What is the status of order ORD-0000380?"),
     "prose": Kind(_prose, "…", "\n\n", "When was the harbour bridge repaired?"),
     "HTML": Kind(_html, "<html><body>…</body></html>", "\n", "When was the harbour bridge repaired?"),
 }

@@ -24,8 +24,10 @@ def test_standard_input_that_fits_comes_back_as_it_was():
 
 
 def test_a_file_in_another_encoding_gets_a_message_with_the_fix(tmp_path):
-    (file := tmp_path / "sales.csv").write_bytes(TABLE.encode("utf-16"))
+    (file := tmp_path / "sales.csv").write_bytes(TABLE.encode("cp1252"))
     refused = run(file, "--budget", "200")
     assert (refused.returncode, refused.stdout) == (1, b"")
     assert refused.stderr.startswith(b"ctxwire: The text is not utf-8")
-    assert "Zürich" in run(file, "--budget", "200", "--content-type", "text/csv; charset=utf-16").stdout.decode()
+    assert "Zürich" in run(file, "--budget", "200", "--content-type", "text/csv; charset=cp1252").stdout.decode()
+    file.write_bytes(TABLE.encode("utf-16"))
+    assert "Zürich" in run(file, "--budget", "200").stdout.decode()

@@ -136,7 +136,7 @@ def test_near_duplicates_are_merged_so_that_the_rare_one_shows():
     events = [{"id": n, "message": f"Pulled the image in {n * 13} ms from the mirror"} for n in range(900)]
     events[611]["message"] = "The node is under disk pressure now"
     text = short(events, budget=200)
-    assert "[1 of 899 alike]" in text
+    assert "[1 of 899 alike but for numbers]" in text
     assert "disk pressure" in text
 
 

@@ -23,7 +23,7 @@ def test_errors_and_the_summary_stay_whatever_the_query(query):
     text = short(log, query, 250)
     assert "ERROR disk is full" in text
     assert "3 passed, 1 failed" in text
-    assert " alike]" in text
+    assert "[1 of 1803 alike but for numbers]" in text
     assert ("/items/77 " in text) or not query
     assert text.splitlines()[-1].endswith("of 1805 lines omitted]")
 

@@ -70,8 +70,8 @@ def test_a_log_with_commas_is_no_table():
 
 
 def test_markdown_may_escape_a_bar():
-    text = "| name | n |\n|---|---|\n" + "".join(f"| a{n} | {n} |\n" for n in MANY) + "| a\\|b | 900 |\n"
-    assert '{"n":"900","name":"a|b"}' in fact(short(text, "largest n"), "max n")
+    text = "| name | n |\n|---|---|\n" + "".join(f"| a{n} | {n} |\n" for n in MANY) + "| a\\|b1 | 900 |\n"
+    assert '{"n":"900","name":"a|b1"}' in fact(short(text, "largest n"), "max n")
 
 
 def test_a_total_among_numbers_by_name_is_not_added():
@@ -82,20 +82,46 @@ def test_a_constant_is_summed():
     assert "sum=2000," in short(column([10] * 200, "amount"), "total amount")
 
 
-def test_a_fact_says_which_values_it_could_not_read():
-    done = short(column([*map(str, MANY), "1.5M"]), "largest v")
-    assert fact(done, "max v").startswith('max v of records (leaving out 1 not read: "1.5M"): {"v":"199"')
+@pytest.mark.parametrize("odd", ["pending", "1.5 million", "12 or 13", "∞", "<5"])
+def test_one_value_that_cannot_be_read_leaves_its_column_without_facts(odd):
+    done = short(column([*map(str, MANY), odd, "7"]), "total and largest v")
+    assert [line for line in computed(done) if not line.startswith("count")] == []
+
+
+def test_a_word_among_numbers_is_shown():
+    assert "pending" in short(column([*map(str, range(77)), "pending", *map(str, MANY)]), "total v", 150)
+
+
+def test_sizes_in_letters_are_ordered_and_not_added():
+    done = short(column([*(f"{n}K" for n in MANY), "1.5M", "900"]), "total and largest v")
+    assert '"1.5M"' in fact(done, "max v")
+    assert "sum=" not in done
 
 
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("v", [f"{n}K" if n % 2 else str(n) for n in MANY]),
+        ("v", [f"{n}M" if n % 2 else f"{n}B" for n in MANY]),
+        ("python", [f"3.{8 + n % 5}" for n in MANY]),
+        ("v", [f"{n + 1}.125" if n % 2 else str(n) for n in MANY]),
+        ("v", [1.125, *(f"{n},5" for n in MANY)]),
+        ("v", [f"2024-01-01 10:00:{n % 60:02}{'Z' * (n % 2)}" for n in MANY]),
+        ("v", [f"2024-01-{n % 28 + 1:02} or later" for n in MANY]),
         ("version", [f"1.{n % 13}" for n in MANY]),
         ("v", [f"10.{100 + n % 100}.100.100" for n in MANY]),
         ("v", [f"+44207000{n:03}" for n in MANY]),
     ],
-    ids=["multipliers", "versions", "addresses", "telephones"],
+    ids=[
+        "multipliers",
+        "unnamed versions",
+        "either mark",
+        "both marks",
+        "some zones",
+        "more than a date",
+        "versions",
+        "addresses",
+        "telephones",
+    ],
 )
 def test_what_only_looks_like_amounts_is_not_ordered(name, values):
     assert not fact(short(column(values, name), f"highest {name}"), "max")
@@ -110,19 +136,109 @@ def test_labels_are_not_summed(name):
     ("values", "total"),
     [
         ([*(f"{n}.00" for n in MANY), "(900.00)"], "19000.00"),
-        ([1.125, *(f"{n},5" for n in MANY)], "20001.125"),
+        (["950 €", *["1.200 €"] * 200], "240950"),
+        (["950", *["1.200"] * 200], "240950"),
+        ([f"${n + 1},000" for n in MANY], "20100000"),
+        ([f"₹{n}" for n in MANY], "19900"),
+        (["₹1,00,000", *(f"₹{n}" for n in MANY)], "119900"),
+        ([f"R$ {n},00" for n in MANY], "19900.00"),
+        ([f"USD {n}" for n in MANY], "19900"),
+        ([f"CHF 1'{n:03}.50" for n in MANY], "220000.00"),
+        ([*map(str, MANY), "900-"], "19000"),
+        ([*map(str, MANY), "\uff19\uff10"], "19990"),
         ([f"{10**30 + 1} kb", *["1 mb"] * 200], str(10**33 + 200_001_000)),
     ],
-    ids=["brackets", "a number among decimal commas", "converted"],
 )
 def test_sums_are_exact(values, total):
     assert f"sum={total}," in short(column(values), "total v")
 
 
-def test_a_currency_in_its_own_field_divides_the_sum():
-    done = short([{"id": n, "amount": n, "currency": "USD" if n % 2 else "JPY"} for n in MANY], "total amount")
-    assert "USD=10000 " in fact(done, "sum of amount of records by currency:")
-    assert not fact(done, "amount of records:")
+def test_amounts_that_could_be_read_in_two_ways_are_ordered_and_not_added():
+    done = short(column([f"{n + 1}.125" for n in MANY]), "total and largest v")
+    assert '"200.125"' in fact(done, "max v")
+    assert "sum=" not in done
+
+
+def test_another_column_may_show_the_decimal_mark():
+    rows = [{"fee": f"{n},50", "v": f"{n + 1}.125"} for n in MANY]
+    assert "sum=20125000," in fact(short(rows, "total v"), "v of")
+
+
+@pytest.mark.parametrize(
+    ("name", "units"), [("currency", ["JPY", "USD"]), ("w", ["jpy", "usd"]), ("x", ["kg", "lb"]), ("side", ["S", "H"])]
+)
+def test_a_unit_in_its_own_field_divides_every_fact(name, units):
+    rows = [{"id": n, "amount": n, name: units[n % 2]} for n in MANY]
+    done = short(rows, "total and highest amount, and how many are over 50", 800)
+    assert "sum=10000," in fact(done, f'amount of records where {name}="{units[1]}":')
+    assert all(f"where {name}=" in line for line in computed(done) if "amount of" in line or "amount >" in line)
+
+
+def test_the_currency_of_an_order_divides_the_sums_of_its_items():
+    orders = [{"id": n, "ccy": ["JPY", "USD"][n % 2], "items": [{"price": n}, {"price": 1}]} for n in MANY]
+    done = short(orders, "total price", 600)
+    assert "sum=10100," in fact(done, 'price of items where records.ccy="USD":')
+    assert not fact(done, "price of items:")
+
+
+@pytest.mark.parametrize("label", ["All", "Summe", "合計", "Total"])
+@pytest.mark.parametrize("write", [list, as_csv])
+def test_a_total_is_known_by_its_arithmetic(label, write):
+    rows = [{"name": "abcdefghij"[n % 10] * (1 + n // 10), "v": n} for n in range(100)]
+    done = short(write([*rows, {"name": label, "v": 4950}]), "total v", 150)
+    assert fact(done, "v of") == "v of records: sum=4950, mean=49.5, values=100"
+    assert label in done
+    assert " of 100 records" in done
+
+
+def test_a_total_of_rounded_amounts_and_a_mean_after_it_are_no_records():
+    exact = [n * n / 7 for n in MANY]
+    text = "id,item,n\n" + "".join(f"X{n},a,{value:.2f}\n" for n, value in enumerate(exact))
+    done = short(f"{text}Suma,,{sum(exact):.2f}\nMedia,,{sum(exact) / 200:.2f}\n", "how many")
+    assert "count of records: 200" in computed(done)
+
+
+def test_a_last_row_that_may_be_the_total_of_all_pages_leaves_no_facts():
+    done = short("name,item,n\n" + "".join(f"ann,a,{n}\n" for n in MANY) + "Gesamt,,987654\n", "total n")
+    assert computed(done) == []
+    assert " of 201 rows" in done
+
+
+def test_a_category_that_includes_the_others_leaves_no_facts():
+    people = {"f": lambda n: n * n, "m": lambda n: 7 * n, "both": lambda n: n * n + 7 * n}
+    rows = [{"town": f"t{n}", "sex": sex, "people": count(n)} for n in MANY for sex, count in people.items()]
+    done = short(rows, "How many rows, and total people?")
+    assert computed(done) == []
+
+
+def test_a_running_balance_is_not_added():
+    rows = [{"paid": n * n, "balance": sum(k * k for k in range(n + 1))} for n in MANY]
+    done = short(rows, "total paid and total balance")
+    assert fact(done, "paid of")
+    assert not fact(done, "balance of")
+
+
+def test_a_comparison_may_be_in_thousands():
+    assert "count of records where v > 2000: 99" in computed(short(column(range(0, 4000, 20)), "How many v over 2k?"))
+
+
+def test_a_delimiter_within_a_cell_leaves_no_sum():
+    assert "sum=" not in short(sheet("X200,a,1,200\nX201,a,5\n"), "total n")
+
+
+@pytest.mark.parametrize("units", [",,kg", "(text),(text),(kg)"])
+def test_a_row_of_units_is_no_record(units):
+    done = short(sheet().replace("\n", f"\n{units}\n", 1), "How many, and total n?")
+    assert "count of records: 200" in computed(done)
+    assert "sum=19900," in fact(done, "n (kg) of")
+
+
+@pytest.mark.parametrize(
+    "months", [("28. Februar", "1. März"), ("28 févr.", "1 août"), ("28 de enero de", "1 de abril de")]
+)
+def test_months_are_read_in_other_languages(months):
+    earlier, later = (f"{day} 2024" for day in months)
+    assert later in fact(short(column([earlier] * 200 + [later], "day"), "latest day"), "max day")
 
 
 @pytest.mark.parametrize(

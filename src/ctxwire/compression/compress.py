@@ -8,13 +8,14 @@ from itertools import chain
 from ctxwire.compression.digest import Digest
 from ctxwire.compression.hints import NO_HINTS, Hints, Outline
 from ctxwire.compression.kinds import Payload, read_payload, read_plain
-from ctxwire.compression.media import decode, describe_binary, describe_if_binary
+from ctxwire.compression.media import decode, describe_if_binary
 from ctxwire.compression.page import LEAST_ROOM, Page, encodable
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import TooDeep
 from ctxwire.compression.text.excerpts import clip
 from ctxwire.counting import Encoding, TokenCounter
 from ctxwire.errors import BudgetTooSmall, InvalidInput, LimitExceeded
+from ctxwire.model.binary import describe_binary, without_embedded_files
 from ctxwire.model.compressors import Compressor, check_compressors, compressor_for
 from ctxwire.model.values import check_count, check_text
 from ctxwire.telemetry import metrics
@@ -27,6 +28,8 @@ _MOST_NESTED = 2
 # A model's summary gets a third of the room, and none where a third would be less than a sentence or two.
 _ROOM_PER_SUMMARY_TOKEN = 3
 _LEAST_ROOM_FOR_SUMMARY = 91
+# Data hardly has more characters to a token, so a longer layout is not even tried.
+_MOST_CHARACTERS_PER_TOKEN = 7
 # A layout is counted each time that it grows by this many characters, so that a hopeless one is given up early.
 _BATCH_CHARACTERS = 4000
 # Where two batches meet, tokens may merge. Allowing for that, no layout that fits is given up.
@@ -64,11 +67,11 @@ def compress(
     """Makes a text fit a token budget, keeping what bears on a query.
 
     A text that already fits comes back untouched. Otherwise it is laid out more tightly, and only if that is not
-    enough is anything left out. JSON, CSV, XML, HTML, logs and prose are each recognised and shortened in their own
-    way. Binary content is replaced by a line that describes it.
+    enough is anything left out. Records, tables, web pages, code, diffs, settings, logs and prose are each recognised
+    and shortened in their own way. Binary content, also in base64 within a text, is always replaced by a description.
 
     Args:
-        text: The payload. Bytes are decoded in the charset of `content_type`, or else as UTF-8.
+        text: The payload. Bytes are decoded by the charset of `content_type`, their byte order mark, or else as UTF-8.
         budget: The most tokens that the result may have.
         query: The question that the result should still answer.
         content_type: The payload's media type, such as "text/csv". It settles only what the text leaves open.
@@ -137,7 +140,7 @@ def outline(text: str, content_type: str | None, query: str) -> Outline:
     """Returns what a model needs to see of a payload in order to give hints. Binary content has an empty outline."""
     if describe_if_binary(text, content_type):
         return Outline({}, [])
-    payload = _Compression(TokenCounter(), Query(query)).read(text, content_type)
+    payload = _Compression(TokenCounter(), Query(query)).read(without_embedded_files(text), content_type)
     return payload.digest().outline()
 
 
@@ -166,8 +169,13 @@ class _Compression:
         """Returns the text within the budget, and reports the work to telemetry."""
         started = time.perf_counter()
         original = self.counter.text(text)
-        if original <= budget:
-            return Compressed(text, original, original)
+        readable = without_embedded_files(text)
+        tokens = original if readable is text else self.counter.text(readable)
+        if tokens <= budget:
+            return Compressed(readable, tokens, original)
+        # A user's compressor may know what to do with a file.
+        if not custom:
+            text = readable
         # A budget of 0 only asks how small it can get, and a nested payload is part of another's work.
         if self.level or not budget:
             return self._shorten(text, original, budget, content_type, custom)
@@ -204,6 +212,8 @@ class _Compression:
             return
         payload = self.read(text, content_type)
         for layout in payload.layouts:
+            if layout.least_length > _MOST_CHARACTERS_PER_TOKEN * budget:
+                continue
             laid_out = self._join_unless_too_long(layout.pieces(), budget)
             if laid_out and layout.is_faithful():
                 yield f"{laid_out}\n{self._note(layout.omitted)}" if layout.omitted else laid_out

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from ctxwire.compression.query import Query
-from ctxwire.compression.terms import ALNUM, Term
+from ctxwire.compression.terms import ALNUM, LETTER, SHORTEST_ROOT, Term
 from ctxwire.ranking import rarity
 
 # How strongly a text holds a term: as a word in any of its forms, or only as a part of another word.
@@ -14,6 +14,9 @@ WHOLE_WORD = 1.0
 _PART_OF_A_WORD = 0.5
 
 _IS_ALNUM = re.compile(ALNUM).match
+# A word is found by its root and these, since compiling a pattern for it takes longer than searching a page does.
+_ASCII_ENDING = re.compile("[a-z]{0,20}").match
+_ENDING = re.compile(f"{LETTER}{{0,20}}").match
 
 
 class Index:
@@ -39,19 +42,24 @@ class Index:
 
     def hits(self, term: Term, query: Query) -> dict[int, float]:
         """Returns the texts that hold the term, and how strongly each does."""
+        if not term.may_be_in(self._joined):
+            return {}
         if term.stem is None:
             return dict.fromkeys(self.holding(term.pattern), WHOLE_WORD)
         joined = self._joined
+        [root] = term.parts
+        rest_of_word = _ASCII_ENDING if term.text.isascii() else _ENDING
         found = {}
-        position = 0
-        while match := term.pattern.search(joined, position):
-            start, position = match.span()
+        start = joined.find(root)
+        while start >= 0:
             at = bisect_right(self._ends, start)
-            if not _IS_ALNUM(joined, start - 1) and query.stem(match[0]) == term.stem:
+            position = rest_of_word(joined, start + len(root)).end()  # type: ignore[union-attr]
+            if not _IS_ALNUM(joined, start - 1) and query.stem(joined[start:position]) == term.stem:
                 found[at] = WHOLE_WORD
                 position = self._ends[at]
-            else:
+            elif len(root) > SHORTEST_ROOT or not rest_of_word(joined, start - 1, start)[0]:  # type: ignore[index]
                 found[at] = _PART_OF_A_WORD
+            start = joined.find(root, position)
         return found
 
     def weighted_hits(self, query: Query) -> list[dict[int, float]]:

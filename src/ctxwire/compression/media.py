@@ -1,9 +1,13 @@
 """Content types, and content that is not text."""
 
+import codecs
 import re
 from email.message import Message
 
+import webencodings
+
 from ctxwire.errors import InvalidInput
+from ctxwire.model.binary import describe_binary
 from ctxwire.model.values import media_type
 
 _TEXTUAL = re.compile(r"text/.*|.*(?:json|jsonl|xml|csv|yaml|toml|javascript|sql)")
@@ -19,12 +23,10 @@ _SAMPLE = 2000
 _SMALL_ALPHABET = 40
 # Text has less than one control character in so many.
 _CHARACTERS_PER_CONTROL = 10
-# A content type comes from outside, and must not fill the description.
-_LONGEST_MEDIA_TYPE = 80
 
 
 def decode(payload: bytes, content_type: str | None) -> str | None:
-    """Returns the text in the content type's charset, or else in UTF-8. Returns None if the payload is binary.
+    """Returns the text by the content type's charset, else by its byte order mark, else as UTF-8. None means binary.
 
     Raises:
         InvalidInput: The content type is one of text, and the payload is not in its charset.
@@ -34,7 +36,8 @@ def decode(payload: bytes, content_type: str | None) -> str | None:
         return None
     header = Message()
     header["content-type"] = content_type or ""
-    charset = header.get_content_charset("utf-8")
+    _, by_mark = webencodings.decode(payload[: len(codecs.BOM_UTF8)], "utf-8")
+    charset = header.get_content_charset(by_mark.name)
     try:
         return payload.decode(charset)
     except (UnicodeError, LookupError) as error:
@@ -43,12 +46,6 @@ def decode(payload: bytes, content_type: str | None) -> str | None:
         raise InvalidInput(
             f"The text is not {charset} ({error}). Name its encoding in the content type: {media}; charset=cp1252."
         ) from None
-
-
-def describe_binary(size: int, content_type: str | None, unit: str = "bytes") -> str:
-    """Returns the line that stands in a prompt for binary content of this size and type."""
-    media = media_type(content_type)[:_LONGEST_MEDIA_TYPE] or "unknown type"
-    return f"[Binary content, not shown: {media}, {size} {unit}]"
 
 
 def describe_if_binary(text: str, content_type: str | None) -> str | None:

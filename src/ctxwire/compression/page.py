@@ -12,7 +12,7 @@ Lines = dict[tuple[int, ...], str]
 # Fewer tokens than this hold no line worth reading.
 LEAST_ROOM = 3
 # A queue is given up after this many offers in a row that do not fit.
-_MOST_MISSES = 12
+_MOST_MISSES = 8
 # Hardly any token has more characters, so a text that would need such tokens is refused without being counted.
 _LONGEST_TOKEN = 16
 
@@ -43,11 +43,11 @@ class Page:
         """Returns whether the text takes no more than that many tokens."""
         return len(text) <= _LONGEST_TOKEN * tokens and self.cost(text) <= tokens
 
-    def fill(self, queues: list[Queue], *, marks_gaps: bool) -> None:
+    def fill(self, queues: list[Queue], *, gap_tokens: int = 0) -> None:
         """Takes offers from the queues until the page is full or they run out.
 
         Each turn goes to the queue that is furthest behind its share, and among equals to the first.
-        With `marks_gaps`, a line that does not follow its predecessor also pays for the mark that says so.
+        A line that does not follow its predecessor also pays `gap_tokens`, for the mark that says so.
         """
         turns = sorted((queue.handicap / queue.weight, number, 0) for number, queue in enumerate(queues))
         while turns and self.left >= LEAST_ROOM:
@@ -57,16 +57,21 @@ class Page:
             if offer is None:
                 continue
             new = {place: line for place, line in offer.items() if place not in self.lines}
-            line_breaks = len(new)
-            cost = sum(map(self.cost, new.values())) + line_breaks
-            if marks_gaps:
-                cost += sum((at - 1,) not in self.lines and (at - 1,) not in new for (at,) in new)
+            cost = self.cost("\n".join(new.values())) + 1 if new else 0
+            if gap_tokens:
+                cost += gap_tokens * self._new_gaps(new)
             if cost <= self.left:
                 self.lines |= new
                 self.left -= cost
                 heapq.heappush(turns, (progress + cost / queue.weight, number, 0 if new else misses))
             elif misses < _MOST_MISSES:
                 heapq.heappush(turns, (progress, number, misses + 1))
+
+    def _new_gaps(self, new: Lines) -> int:
+        """Returns how many gaps the lines would open, less those that they would close."""
+        opened = sum((at - 1,) not in self.lines and (at - 1,) not in new for (at,) in new if at > 0)
+        closed = sum((at + 1,) in self.lines for (at,) in new if at >= 0)
+        return opened - closed
 
 
 def encodable(text: str) -> str:

@@ -45,8 +45,13 @@ _EXTREME = re.compile(
     r"\b(?:(?:big|long|lar|stron|youn|fa|ligh|shor|brie)[a-z]{0,2}est|most|least|max|maximum|min|minimum|top|peak|worst)\b|最"
 )
 _TROUBLE = re.compile(
-    r"\bwhy\b|wrong|fail|error|exception|crash|problem|broke|break|caus|warn|panic|fault|time[d ]* ?out|thrown|raised|"
-    r"为什么|错|失败|异常|问题|原因|警告|崩溃"
+    r"\bwhy\b|wrong|fail|error|exception|crash|problem|healthy|broke|break|caus|warn|panic|fault|time[d ]* ?out|"
+    r"thrown|raised|为什么|错|失败|异常|问题|原因|警告|崩溃"
+)
+_OVERVIEW = re.compile(
+    r"\b(?:which|what|all|list|many|name|changed|modified)\b.{0,30}\b(?:files|modules|places|tests)\b|哪些文件|"
+    r"\b(?:everywhere|overview|summar\w+|review|touch\w*|affect\w*)\b|"
+    r"\bwhat\b.{0,8}\bchanged?(?:\W*$| (?:here|between|overall|in this))|\bwhere\b.*\b(?:used|called|imported)\b"
 )
 _OWN_CODE = re.compile(r"\b(?:my|our|mine|ours)\b|我")
 
@@ -68,13 +73,14 @@ class Query:
         if len(text) > 2 * _END_LENGTH:
             self.text = f"{text[:_END_LENGTH]}\n{text[-_END_LENGTH:]}"
         self.lower = self.text.lower()
-        self.stem = stemmer_for(self.text)
+        self.stem = cache(stemmer_for(self.text))
 
         self.wants_count = bool(_COUNT.search(self.lower))
         self.wants_sum = bool(_SUM.search(self.lower))
         self.wants_low = bool(_LOW.search(self.lower))
         self.wants_extreme = self.wants_low or bool(_EXTREME.search(self.lower))
         self.wants_facts = self.wants_count or self.wants_sum or self.wants_extreme
+        self.wants_overview = bool(_OVERVIEW.search(self.lower))
         self.wants_own_code = bool(_OWN_CODE.search(self.lower))
         self.wants_trouble = bool(_TROUBLE.search(self.lower))
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ctxwire.formats.costs import MessageCounter
-from ctxwire.formats.neutral import Call, NeutralMessage, Text, Working, joined
+from ctxwire.formats.neutral import Call, NeutralMessage, Part, Text, Working, joined
 from ctxwire.formats.reader import is_only_text
 from ctxwire.formats.repairs import sendable
 from ctxwire.formats.stored import Message
 from ctxwire.formats.tool_calls import ToolCall, pair_calls
+from ctxwire.model.binary import without_embedded_files
 from ctxwire.model.messages import RESULT_ROLES
 
 NO_RESULT = "[No result was recorded for this call.]"
@@ -130,4 +131,14 @@ def _result_item(call: ToolCall, counter: MessageCounter) -> Item:
     message = sendable(result.neutral)
     if message.call_id != call.id:
         message = message._replace(call_id=call.id)
-    return Item(message, (result,), counter.message(message), call=call)
+    item = Item(message, (result,), counter.message(message), call=call)
+    parts = list(map(_readable, message.parts))
+    return item if parts == list(message.parts) else item.changed(message.with_parts(parts), counter)
+
+
+def _readable(part: Part) -> Part:
+    """A file in base64 within a result's text would cost thousands of tokens, and tell the model nothing."""
+    if not isinstance(part, Text):
+        return part
+    text = without_embedded_files(part.text)
+    return part if text == part.text else part.replaced_by(text)

@@ -8,9 +8,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from ctxwire.compression.readers.sheets import FEWEST_ROWS, SAMPLE_ROWS, Row, Sheet, sheet_from_rows
+from ctxwire.compression.readers.values import has_digit
 
 _DELIMITERS = "\t;,|"
-# The line under the heading of a Markdown table.
+# This is a line under the heading, or between rows.
 _RULE = re.compile(r"[-:=+ ]*").fullmatch
 
 # The delimiter is chosen on a sample. It has more lines than rows, since a quoted cell may hold many lines.
@@ -25,6 +26,8 @@ class _Regularity(NamedTuple):
     """A delimiter gives this `share` of the rows the same `width`. The greater of two is the better delimiter."""
 
     share: float
+    # Whether the first such row has no digits, as a heading has none. The groups of a number are no cells.
+    has_heading: bool
     width: int
 
 
@@ -38,17 +41,13 @@ def read_delimited(text: str, *, is_certain: bool) -> Sheet | None:
             return None
         # Tab-separated files are often written with no quoting, so a quote may be only a quote.
         is_quoted = delimiter in ";," or not any(line.count('"') % 2 for line in sample[:-1])
-        # Markdown writes a bar within a cell as \|.
-        has_escapes = delimiter == "|" and "\\|" in text and "\0" not in text
-        rows = _split_rows(text.replace("\\|", "\0") if has_escapes else text, delimiter, is_quoted=is_quoted)
+        rows = _split_rows(text, delimiter, is_quoted=is_quoted)
     except csv.Error:
         return None
     if is_quoted and _has_swallowed_rows(rows, delimiter):
         return None
     if delimiter == "|":
         rows = [row for row in rows if not (row and _RULE("".join(row)))]
-    if has_escapes:
-        rows = [tuple(cell.replace("\0", "|") for cell in row) for row in rows]
     if f" {delimiter}" in text or " \n" in text:
         rows = [tuple(map(str.strip, row)) for row in rows]
     # Logs and programs put a space after a comma, so without a heading that is no table.
@@ -67,12 +66,13 @@ def _split_rows(text: str, delimiter: str, *, is_quoted: bool) -> list[Row]:
 
 
 def _regularity(lines: list[str], delimiter: str) -> _Regularity:
-    rows = filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    widths = Counter(map(len, islice(rows, SAMPLE_ROWS)))
+    rows = list(islice(filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)), SAMPLE_ROWS))
+    widths = Counter(map(len, rows))
     usual_width = max((width for width in widths if width > 1), key=widths.__getitem__, default=0)
     share = widths[usual_width] / (widths.total() or 1)
+    first = next((row for row in rows if len(row) == usual_width), [])
     # The share is capped, since a title row may by chance have as many commas as the decimals of a row of semicolons.
-    return _Regularity(min(share, _REGULAR_SHARE), usual_width)
+    return _Regularity(min(share, _REGULAR_SHARE), not any(map(has_digit, first)), usual_width)
 
 
 def _has_swallowed_rows(rows: list[Row], delimiter: str) -> bool:

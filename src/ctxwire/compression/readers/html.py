@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
+from ctxwire.compression.doubts import Doubt
 from ctxwire.compression.readers.sheets import sheet_from_rows
 
 _UNSEEN = frozenset(["script", "style", "svg", "template"])
@@ -46,6 +47,7 @@ class WebPage(NamedTuple):
     # The tables that look like data, as "table1", "table2" and so on.
     tables: dict[str, list[dict[str, str]]]
     other_text: str
+    doubt: Doubt
 
 
 def read_html(text: str, *, links: bool) -> WebPage:
@@ -55,7 +57,7 @@ def read_html(text: str, *, links: bool) -> WebPage:
     parser.feed(text.encode(errors="replace"))
     parser.close()
     whole = _joined(reader.parts)
-    return WebPage(whole, reader.tables, _joined(reader.outside_tables()) if reader.tables else whole)
+    return WebPage(whole, reader.tables, _joined(reader.outside_tables()) if reader.tables else whole, reader.doubt)
 
 
 class _Reader:
@@ -64,6 +66,7 @@ class _Reader:
     def __init__(self, links: bool) -> None:
         self.parts: list[str] = []
         self.tables: dict[str, list[dict[str, str]]] = {}
+        self.doubt = Doubt.NONE
         self._links = links
         self._href = ""
         # How many elements are open that hide their text, and how many that keep its line breaks.
@@ -192,6 +195,7 @@ class _Reader:
             sheet = sheet_from_rows(rows, is_certain=True)
             if sheet:
                 self.tables[f"table{len(self.tables) + 1}"] = sheet.records
+                self.doubt |= sheet.doubt
                 self._data_tables.append((self._table_start, len(self.parts)))
                 self.parts += [f"{_PARAGRAPH}{line}" for line in sheet.notes]
         self._rows = []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -19,10 +19,10 @@ _OPENING = re.compile(r"^[\[{]", re.MULTILINE)
 # With more characters than this before or after it, JSON is only a part of some other text.
 _LONGEST_FRAME = 1000
 
-is_missing = re.compile(r"\W*|n/?a|nan|null|none|unknown|#n/a", re.IGNORECASE).fullmatch
-is_total = re.compile(
-    r"\W{0,3}(?:(?:grand |sub[ -]?)?totals?|sum|合计|总计|小计)(?: ?\(.{0,40}\))?\W{0,3}", re.IGNORECASE
+is_missing = re.compile(
+    r"[-\u2013\u2014.?\s]*|[(<\[]?(?:n/?a|nan|null|none|unknown)[)>\]]?|#n/a|\\n", re.IGNORECASE
 ).fullmatch
+has_digit = re.compile(r"\d").search
 
 
 class Number(str):
@@ -65,16 +65,20 @@ def read_json(text: str) -> list[Any] | None:
     return values
 
 
-def read_framed_json(text: str) -> dict[str, Any] | None:
-    """Reads JSON between a few lines of text, as in a Markdown fence or after HTTP headers."""
+def read_framed(text: str, read: Callable[[str], list[Any] | None]) -> dict[str, Any] | None:
+    """Reads values between a few lines of text, as in a Markdown fence or after HTTP headers."""
     opening = _OPENING.search(text, 0, _LONGEST_FRAME)
     end = max(text.rfind("}"), text.rfind("]")) + 1
     if not opening or len(text) - end > _LONGEST_FRAME:
         return None
-    values = read_json(text[opening.start() : end])
+    values = read(text[opening.start() : end])
+    if not values:
+        # A notice after them may be in brackets too.
+        end = text.rstrip().rfind("\n", end - _LONGEST_FRAME)
+        values = read(text[opening.start() : end]) if text[end : end + 2] == "\n[" else None
     if not values:
         return None
-    parts = {"before": text[: opening.start()].strip(), "json": one_or_list(values), "after": text[end:].strip()}
+    parts = {"before": text[: opening.start()].strip(), "data": one_or_list(values), "after": text[end:].strip()}
     return {name: part for name, part in parts.items() if part}
 
 

@@ -2,21 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import chain, repeat
+from dataclasses import replace
+from itertools import chain, compress, repeat
 from typing import Any
 
-from ctxwire.compression.readers.values import MAX_DEPTH, TEXT, Number, TooDeep, as_records, dump, is_total
+from ctxwire.compression.doubts import Doubt
+from ctxwire.compression.readers.values import MAX_DEPTH, TEXT, Number, TooDeep, as_records, dump
 from ctxwire.compression.records import shapes
 from ctxwire.compression.records.tables import KEY, VALUE, Column, Table
+from ctxwire.compression.records.totals import Totals, find_totals
 
+# The name of a row that sums up others, and so is kept apart from them.
+_SUMMARY = "summary row"
 _LITERALS = {True: Number("true"), False: Number("false")}
 # A longer path loses its start, so that deep nesting cannot make every name huge.
 _LONGEST_PATH = 200
 # An object or a list of plain values is shown as one field, if it is within these numbers of items and characters.
 _MOST_ITEMS_IN_FIELD = 12
 _LONGEST_FIELD = 300
-# An object of numbers by name has no more totals than this. Any further ones are taken for data.
-_MOST_TOTALS = 3
+# A table may have a footer, a total and levels of subtotals, which show one after another.
+_MOST_KINDS_OF_TOTAL = 4
 # In a list of numbers up to this length each place means something, as in coordinates.
 _LONGEST_TUPLE = 4
 
@@ -61,12 +66,7 @@ class Decomposition:
             for key in sorted(value.keys() - keys):
                 self._walk(value[key], _joined(path, key), depth + 1)
         elif shapes.is_keyed(value):
-            # Among numbers by name, their own total would be counted twice.
-            totals = [key for key in filter(is_total, value) if type(value[key]) is Number][:_MOST_TOTALS]
-            records = {key: item for key, item in value.items() if key not in totals} if totals else value
-            self._add(Table(path, list(records.values()), list(records)), depth)
-            for key in totals:
-                self._walk(value[key], _joined(path, key), depth + 1)
+            self._add(Table(path, list(value.values()), list(value)), depth)
         else:
             for key, item in value.items():
                 self._walk(item, _joined(path, key), depth + 1, value)
@@ -83,11 +83,36 @@ class Decomposition:
             self._add(Table(path, items, header=header), depth)
 
     def _add(self, table: Table, depth: int) -> None:
-        self.tables.append(table)
-        rows = range(len(table.records))
-        if table.keys:
-            table.columns.append(Column(table, KEY, rows, table.keys))
-        self._split(table, "", rows, table.records, depth + 1)
+        """Adds the table and those inside it. If some of its rows turn out to be totals, it is made again without."""
+        known_tables = len(self.tables)
+        for rounds_left in reversed(range(_MOST_KINDS_OF_TOTAL + 1)):
+            del self.tables[known_tables:]
+            self.tables.append(table)
+            rows = range(len(table.records))
+            if table.keys:
+                table.columns.append(Column(table, KEY, rows, table.keys))
+            self._split(table, "", rows, table.records, depth + 1)
+            totals = find_totals(table)
+            table.doubt = Doubt.ALL if totals.rows else totals.doubt
+            if not totals.rows or not rounds_left:
+                return
+            table = self._without_totals(table, totals)
+
+    def _without_totals(self, table: Table, totals: Totals) -> Table:
+        """Returns a table of the other rows, with no columns yet. Each total becomes a loose field."""
+        for row in sorted(totals.rows, reverse=True):
+            value = table.records[row]
+            self._paths.append(_joined(table.path, table.keys[row] if table.keys else _SUMMARY))
+            self._values.append(dict(zip(table.header, value, strict=True)) if table.header else value)
+        is_record = [row not in totals.rows for row in range(len(table.records))]
+        return replace(
+            table,
+            records=list(compress(table.records, is_record)),
+            keys=table.keys and list(compress(table.keys, is_record)),
+            parent_rows=list(compress(table.parent_rows, is_record)),
+            columns=[],
+            mark_of_totals=totals.mark or table.mark_of_totals,
+        )
 
     def _split(self, table: Table, name: str, rows: Sequence[int], values: Sequence[Any], depth: int) -> None:
         """Makes columns, or inner tables, of the values that the rows hold at one place."""

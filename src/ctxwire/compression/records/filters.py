@@ -11,7 +11,6 @@ from typing import NamedTuple
 from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import dump, quote
 from ctxwire.compression.records.matches import Matches
-from ctxwire.compression.records.moments import MONTHS
 from ctxwire.compression.records.tables import KEY, MOST_COLUMNS, NEARLY_UNIQUE, Column, Table
 from ctxwire.compression.terms import TOPICAL_WEIGHT
 from ctxwire.compression.units import UNITS
@@ -34,8 +33,11 @@ _COMPARISONS = [
         ),
     ]
 ]
+_MONTH_NAMES = "january|february|march|april|may|june|july|august|september|october|november|december"
+_MONTHS = [name[:3] for name in _MONTH_NAMES.split("|")]
 _PERIOD = re.compile(
-    rf"(?:\b({'|'.join(MONTHS)})[a-z]* (?:of )?)?(?<![\d.])((?:19|20)\d\d)(?:[-年](\d\d?)(?![\d-]))?(?![\d-]|\.\d)"
+    rf"(?:\b(?P<name>{'|'.join(_MONTHS)})[a-z]* (?:of )?)?(?<![\d.])(?P<year>(?:19|20)\d\d)"
+    rf"(?:[-年](?P<number>\d\d?)(?![\d-]))?(?![\d-]|\.\d)|\b(?:in|during) (?P<alone>{_MONTH_NAMES})\b(?! (?:of )?\d)"
 )
 _BETWEEN = re.compile(rf"between {_AMOUNT}[^\d,]{{0,8}} and {_AMOUNT}")
 _DAY = r"(\d{4}-\d\d-\d\d)(?![\dt])"
@@ -48,6 +50,7 @@ _DAY_COMPARISONS = [
         (rf"(?<!on or )before {_DAY}", "<", operator.lt),
     ]
 ]
+_MULTIPLES = {"k": 10**3, "thousand": 10**3, "万": 10**4, "million": 10**6, "billion": 10**9}
 _NEXT_WORD = re.compile(r" ?([^\W\d]+)").match
 
 # Each filter is a pass over a column, so these bound the time.
@@ -113,6 +116,8 @@ class Filter(NamedTuple):
     # How surely the query means it, and where the words that say so are.
     strength: float
     span: Span
+    # Whether it compares amounts with a given one.
+    compares: bool = False
 
 
 def find_filters(tables: list[Table], matches: Matches, query: Query) -> list[Filter]:
@@ -205,7 +210,7 @@ def _comparison_filters(columns: list[Column], query: Query) -> Iterator[Filter]
                 if named or (values and not column.is_id):
                     condition = f"{_compared_name(column)} {sign} {limit:f} {measure.unit}".rstrip()
                     strength = _COMPARISON_STRENGTH.given(named)
-                    yield Filter(column, condition, column.rows_with(values), strength, phrase.span())
+                    yield Filter(column, condition, column.rows_with(values), strength, phrase.span(), compares=True)
 
 
 def _range_filters(columns: list[Column], query: Query) -> Iterator[Filter]:
@@ -225,7 +230,8 @@ def _range_filters(columns: list[Column], query: Query) -> Iterator[Filter]:
         named = query.name_score(column.name)
         if values and (named or not column.is_id):
             condition = f"{low} <= {_compared_name(column)} <= {high} {column.measure.unit}".rstrip()
-            yield Filter(column, condition, column.rows_with(values), _RANGE_STRENGTH.given(named), phrase.span())
+            strength = _RANGE_STRENGTH.given(named)
+            yield Filter(column, condition, column.rows_with(values), strength, phrase.span(), compares=True)
 
 
 def _day_filters(columns: list[Column], query: Query) -> Iterator[Filter]:
@@ -246,19 +252,21 @@ def _day_filters(columns: list[Column], query: Query) -> Iterator[Filter]:
 
 
 def _period_filters(columns: list[Column], query: Query) -> Iterator[Filter]:
-    """Yields filters for a year or a month, such as "2024", "March 2024" and "2024-03"."""
+    """Yields filters for a year or a month, such as "2024", "March 2024", "2024-03" and "in March"."""
     for phrase in islice(_PERIOD.finditer(query.lower), _MOST_PHRASES_OF_A_KIND):
-        month_name, year_digits, month_digits = phrase.groups()
-        year = int(year_digits)
-        month = MONTHS.index(month_name) + 1 if month_name else int(month_digits or 0)
+        month_name = phrase["name"] or phrase["alone"]
+        year = int(phrase["year"] or 0)
+        month = _MONTHS.index(month_name[:3]) + 1 if month_name else int(phrase["number"] or 0)
         period = f"{year}-{month:02}" if month else str(year)
+        if not year:
+            period = f"{month_name.title()} of any year"
         for column in columns:
             if not (column.measure and column.measure.is_time):
                 continue
             values = {
                 value
                 for value, moment in column.measure.by_value.items()
-                if isinstance(moment, datetime) and moment.year == year and (not month or moment.month == month)
+                if isinstance(moment, datetime) and year in (0, moment.year) and month in (0, moment.month)
             }
             if values:
                 strength = _PERIOD_STRENGTH.given(query.name_score(column.name))
@@ -299,6 +307,8 @@ def _compared_name(column: Column) -> str:
 
 def _converted(amount: Decimal, from_unit: str, to_unit: str) -> Decimal:
     """Returns the amount in the other unit, or as it is if the two do not convert."""
+    if from_unit in _MULTIPLES and from_unit != to_unit.lower():
+        return amount * _MULTIPLES[from_unit]
     source = UNITS.get(from_unit)
     target = UNITS.get(to_unit.lower())
     if source and target and source.kind == target.kind:

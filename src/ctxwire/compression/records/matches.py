@@ -1,6 +1,5 @@
 """Scores records against a query. A record matches with what it holds and with what holds it."""
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from functools import cached_property
@@ -9,7 +8,7 @@ from itertools import accumulate, chain
 from ctxwire.compression.index import Index
 from ctxwire.compression.query import Query
 from ctxwire.compression.records.tables import USUAL_COVERAGE, Column, Record, Table
-from ctxwire.compression.terms import WORD_WEIGHT, Term
+from ctxwire.compression.terms import Term
 from ctxwire.compression.trouble import severities
 from ctxwire.ranking import rarity
 
@@ -18,10 +17,6 @@ Cells = dict[Column, dict[str, float]]
 Scores = dict[Table, dict[int, float]]
 # Records with their scores, which fall from 1.
 Ranking = list[tuple[Record, float]]
-
-_LIKE_AN_ID = re.compile(r"(?=.*\d{3})(?:[a-z][\w-]{3,}|\d{6,})", re.ASCII).fullmatch
-# Each id that is looked for takes one more pass over the payload.
-_MOST_ABSENT_IDS = 3
 
 # A record gets these shares of a match in a record that it holds, and in the one that holds it.
 _FROM_INSIDE = 0.85
@@ -85,7 +80,7 @@ class Matches:
             for table, scores in self.scores.items()
             for row in sorted(self._direct_rows.get(table, ()))
         ]
-        return _ranked(scored)
+        return ranked(scored)
 
     def rank_troubled(self) -> Ranking:
         """Ranks the records that report an error, in a value or by having a field that the others lack."""
@@ -103,17 +98,7 @@ class Matches:
             for table, levels in rows.items()
             for row, level in sorted(levels.items())
         ]
-        return _ranked(scored)
-
-    def absent_ids(self) -> list[str]:
-        """Returns the query's ids that are nowhere in the payload, even as part of a value."""
-        ids = [term.text for term in self._query.terms if term.weight == WORD_WEIGHT and _LIKE_AN_ID(term.text)]
-        absent = []
-        for word in ids[:_MOST_ABSENT_IDS]:
-            pattern = re.compile(re.escape(word))
-            if not self._value_index.holding(pattern) and not self._name_index.holding(pattern):
-                absent.append(word)
-        return absent
+        return ranked(scored)
 
     @cached_property
     def matching_values(self) -> dict[Column, set[str]]:
@@ -136,7 +121,8 @@ class Matches:
         usual: dict[Table, float] = {}
         for at, strength in self._name_index.hits(term, self._query).items():
             column = self._columns[at]
-            if column.coverage > USUAL_COVERAGE or term.pattern.search(column.table.path.lower()):
+            path = column.table.path.lower()
+            if column.coverage > USUAL_COVERAGE or (term.may_be_in(path) and term.pattern.search(path)):
                 usual[column.table] = max(usual.get(column.table, 0), strength)
             else:
                 rare[column.table] |= dict.fromkeys(column.rows, _RARE_NAME_STRENGTH * strength)
@@ -213,9 +199,10 @@ class Matches:
         return direct
 
 
-def _ranked(scored: list[tuple[Record, float]]) -> Ranking:
+def ranked(scored: list[tuple[Record, float]]) -> Ranking:
+    """Returns the records by falling score, scaled so that the best has 1."""
     if not scored:
         return []
     scored.sort(key=lambda match: match[1], reverse=True)
     _, best = scored[0]
-    return [(record, score / best) for record, score in scored]
+    return [(record, score / (best or 1)) for record, score in scored]

@@ -1,5 +1,7 @@
 """The lines that records offer to a page: matches, facts, loose fields and rows."""
 
+import math
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain, islice
@@ -9,13 +11,15 @@ from ctxwire.compression.query import Query
 from ctxwire.compression.readers.values import dump, quote
 from ctxwire.compression.records.facts import Facts
 from ctxwire.compression.records.layout import cell
-from ctxwire.compression.records.likeness import Likeness
+from ctxwire.compression.records.likeness import RecordLikeness
 from ctxwire.compression.records.matches import Matches, Ranking
 from ctxwire.compression.records.selection import Place, Selection
 from ctxwire.compression.records.tables import Column, Record, Table
 from ctxwire.compression.records.writer import NAMED, Writer
 from ctxwire.compression.scores import best_first, spread
 from ctxwire.compression.text.excerpts import GAP
+
+_UNBROKEN = re.compile(r"[!-~]{1,4000}").fullmatch
 
 # These are the sections of the output, in their order. Facts go above the matches if the query asks for them.
 _FIELDS = 0
@@ -47,6 +51,11 @@ _LEFTOVER_MARGIN = 20
 _LEAST_LEFTOVER = 45
 # Where the query asks for an extreme, the first two records that facts name are shown, in these shares of the page.
 _WINNER_SHARES = (1 / 4, 1 / 8)
+
+# An error beside the records, and a record with a rare value, may each take this share of the page.
+_ERROR_SHARE = 0.3
+_RARITY_SHARE = 0.3
+_MOST_RARITIES = 8
 
 # A loose field of more characters than this comes after the shorter ones.
 _LONG_FIELD = 500
@@ -132,21 +141,36 @@ class Offers:
                 tokens = fair_share * _DISTANT_MATCH_FACTOR
             yield from self._record(record, min(tokens, self._page.left), mark)
 
-    def facts(self, weights: dict[Table, float]) -> Iterator[Lines]:
+    def facts(self, facts: Facts, absent: list[str]) -> Iterator[Lines]:
         """Offers computed facts about the tables, and the records that win an extreme that the query asks for."""
-        # Otherwise a reader could not tell a record that is omitted from one that does not exist.
-        absent = self._matches.absent_ids()
         if absent:
             yield {(_ASKED_FACTS, -1): f"computed: no value contains {' or '.join(map(quote, absent))}"}
         section = _ASKED_FACTS if self._query.wants_facts else _FACTS
         winner_shares = list(_WINNER_SHARES) if self._query.wants_extreme else []
-        for number, fact in enumerate(Facts(weights, self._matches, self._query)):
+        for number, fact in enumerate(facts):
             text = fact.text
             if fact.record and fact.column:
                 text += f" {self._writer.brief(fact.record, fact.column)}"
             yield {(section, number): "computed: " + " ".join(text.splitlines())}
             if fact.record and winner_shares and not self._selection.is_shown(fact.record, self._page.lines):
                 yield from self._record(fact.record, self._page.room * winner_shares.pop(0))
+
+    def bounds(self, records: list[Record]) -> Iterator[Lines]:
+        """Offers the payload's cursors, totals, flags and errors. A field is never cut."""
+        for record in records:
+            if record.table is self._loose:
+                yield from self._field(record, math.inf)
+            else:
+                yield from self._record(record, _ERROR_SHARE * self._page.room)
+
+    def rarities(self, table: Table) -> Iterator[Lines]:
+        """Offers the records that have a rare value among common ones."""
+        for row, column in self._likeness(table).rare_rows[:_MOST_RARITIES]:
+            record = Record(table, row)
+            if not self._selection.is_shown(record, self._page.lines):
+                whole = self._writer.whole(record, min(_RARITY_SHARE * self._page.room, self._page.left))
+                text = whole or self._writer.glimpse(record, column)
+                yield from self._offer(record, (_MATCHES, self._selection.size), text, is_whole=bool(whole))
 
     def fields(self) -> Iterator[Lines]:
         """Offers the loose fields, the shallowest first. Long texts share the room by their length, as tables do."""
@@ -238,10 +262,11 @@ class Offers:
         label = ""
         if path:
             label = f"{path}: " if path.isprintable() else f"{quote(path)}: "
-        is_whole = type(value) is not str or self._page.fits(value, tokens * _WHOLE_FIELD_SHARE)
-        text = (
-            dump(value) if is_whole else self._writer.shortened(value, tokens - self._page.cost(label) - _QUOTE_TOKENS)
-        )
+        # A part of a link or of a cursor is worse than none, since a model might use it.
+        can_be_cut = type(value) is str and not _UNBROKEN(value)
+        is_whole = not can_be_cut or self._page.fits(value, tokens * _WHOLE_FIELD_SHARE)
+        room = tokens - self._page.cost(label) - _QUOTE_TOKENS
+        text = dump(value) if is_whole else self._writer.shortened(value, room)
         yield from self._offer(record, (_FIELDS, 0), label + text, is_whole=is_whole)
 
     def _offer(self, record: Record, section: Place, text: str, *, is_whole: bool) -> Iterator[Lines]:
@@ -280,9 +305,9 @@ class Offers:
         items = _ITEMS_PER_LIST if column.is_list else 1
         return _COMMA_TOKENS + column.coverage * self._page.cost(",".join(sample)) / len(sample) * items
 
-    def _find_likeness(self, table: Table) -> Likeness:
+    def _find_likeness(self, table: Table) -> RecordLikeness:
         same_rows = {one.row: first.row for one, first in self._same_as.items() if one.table is first.table is table}
-        return Likeness(table, same_rows)
+        return RecordLikeness(table, same_rows, holds_records=any(other.parent is table for other in self._tables))
 
 
 def _heading(table: Table, columns: list[Column], *, is_narrowed: bool) -> str:

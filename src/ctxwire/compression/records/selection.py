@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from ctxwire.compression.doubts import Doubt
 from ctxwire.compression.page import Lines
 from ctxwire.compression.records.tables import Record, Table
 
@@ -79,7 +80,8 @@ class Selection:
 
         parts = []
         if shown_records < records:
-            parts.append(f"{records - shown_records} of {records} records")
+            are_counted = not any(Doubt.COUNTS in table.doubt for table in self._tables if not table.parent)
+            parts.append(f"{records - shown_records} of {records} {'records' if are_counted else 'rows'}")
         elif lines:
             shown_inner, inner = self._count_inner_records(shown)
             if shown_inner < inner:

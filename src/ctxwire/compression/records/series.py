@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Context, Decimal, localcontext
 from functools import cached_property
-from itertools import compress, filterfalse, islice
+from itertools import compress
 from typing import Any, NamedTuple
 
-from ctxwire.compression.readers.values import dump, is_missing
 from ctxwire.compression.records.amounts import EXACT
 from ctxwire.compression.records.layout import cell
 from ctxwire.compression.records.tables import Column, Record
@@ -18,9 +17,6 @@ PLACES = 5
 _MOST_GROUPS = 10
 # Counts of more values than this say nothing if each is 1.
 _MOST_SINGLE_VALUES = 8
-# A few short examples show a reader what kind of value could not be read.
-_MOST_EXAMPLES = 2
-_LONGEST_EXAMPLE = 40
 # A mean has this many digits, or as many as the total has with two decimals.
 _MEAN_DIGITS = 6
 _MEAN_DECIMALS = 2
@@ -80,7 +76,7 @@ class Series:
         text = f"{rank}{'min' if is_low else 'max'} {self.column.name} of {self._subject}"
         if sum(amounts[other] == amounts[at] for other in leaders) > 1:
             text += f" ({amounts.count(amounts[at])} tie)"
-        return Fact(f"{text}{self._caveats()}:", Record(self.column.table, rows[at]), self.column)
+        return Fact(f"{text}:", Record(self.column.table, rows[at]), self.column)
 
     def total(self) -> Fact | None:
         """Computes the sum and the mean."""
@@ -89,7 +85,7 @@ class Series:
             return None
         total = _sum(amounts)
         numbers = f"sum={total:f}, mean={_mean(total, len(amounts))}, values={len(amounts)}"
-        return Fact(f"{self._name} of {self._subject}{self._caveats()}: {numbers}")
+        return Fact(f"{self._name} of {self._subject}: {numbers}")
 
     def totals_by(self, group: Column) -> Fact | None:
         """Computes the sum and the mean for each value of another column, the greatest sums first."""
@@ -107,38 +103,7 @@ class Series:
         ]
         if len(grouped) > len(parts):
             parts.append(f"… ({len(grouped)} groups)")
-        return Fact(f"sum of {self._name} of {self._subject} by {group.name}{self._caveats(group)}: {', '.join(parts)}")
-
-    @cached_property
-    def mixes_units(self) -> bool:
-        """Whether the records give these amounts in more than one currency or unit."""
-        unit_column = self.column.table.unit_column
-        if not unit_column or not self.column.is_summable or self.column.is_derived:
-            return False
-        _, units = _cells_in(unit_column, self._rows)
-        return len(set(units)) > 1
-
-    def _caveats(self, group: Column | None = None) -> str:
-        """Returns whatever would make a reader wrong to take the fact at its word."""
-        caveats = ""
-        unit_column = self.column.table.unit_column
-        if unit_column and unit_column is not group and self.mixes_units:
-            caveats += f" (whatever the {unit_column.name})"
-        if self._unread:
-            examples = [dump(value, _LONGEST_EXAMPLE) or "…" for value in islice(self._unread, _MOST_EXAMPLES)]
-            if len(self._unread) > _MOST_EXAMPLES:
-                examples.append("…")
-            caveats += f" (leaving out {self._unread.total()} not read: {', '.join(examples)})"
-        return caveats
-
-    @cached_property
-    def _unread(self) -> Counter[str]:
-        """The values that are there, but not of the column's kind. Any of them could be the greatest."""
-        known = self.column.measure.by_value if self.column.measure else {}
-        if len(known) == len(self.column.counts):
-            return Counter()
-        _, values = self._cells
-        return Counter(filterfalse(is_missing, filterfalse(known.__contains__, values)))
+        return Fact(f"sum of {self._name} of {self._subject} by {group.name}: {', '.join(parts)}")
 
     @property
     def _name(self) -> str:
@@ -151,7 +116,7 @@ class Series:
 
     @cached_property
     def _amounts(self) -> tuple[Sequence[int], list[Any]]:
-        """The rows whose values could be read, and the amounts or moments that those stand for."""
+        """The rows that have a value, and the amounts or moments that those stand for."""
         rows, values = self._cells
         known: dict[str, Any] = self.column.measure.by_value if self.column.measure else {}
         if len(known) < len(self.column.counts):

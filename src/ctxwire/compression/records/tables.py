@@ -4,13 +4,19 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ctxwire.compression.records.measures import Measure, read_measure
+from ctxwire.compression.doubts import Doubt
+from ctxwire.compression.readers.values import is_missing
+from ctxwire.compression.records.amounts import Amounts, may_be_amount, read_amounts
+from ctxwire.compression.records.measures import Measure, readable_values
+from ctxwire.compression.records.moments import may_be_moment, read_moments
+
+T = TypeVar("T")
 
 # The name of the column that holds the keys of an object of records.
 KEY = "(key)"
@@ -33,7 +39,7 @@ _LABELLING = re.compile(
     r"(?:\b|_|(?-i:(?<=[a-z])(?=[A-Z])))(?:ids|zip|postcode|phone|port|year|isbn|version|timestamp)$|(?:zip|post)code$",
     re.IGNORECASE,
 ).search
-_UNIT_NAMING = re.compile(r"(?:currency(?:.?code)?|(?:\b|_)unit|币种)$", re.IGNORECASE).search
+_NAMES_VERSION = re.compile(r"(?:version|release|\bver)$", re.IGNORECASE).search
 _OPAQUE = re.compile(r"\w+://|git@|[\w+/=-]{24,}\Z(?<![a-z]{4})").match
 
 # So many different values show what a column is like.
@@ -41,8 +47,8 @@ _SAMPLE = 16
 # A value is wording if it has this many spaces or, in a script that needs none, this many characters.
 _SPACES_IN_WORDING = 3
 _CHARACTERS_IN_WORDING = 16
-# The name of a column of units ends within this many characters.
-_UNIT_NAME_LENGTH = 20
+# Fewer different values, such as a few versions, do not show how their table writes numbers.
+_FEWEST_TO_SHOW_MARK = 10
 
 # How well each kind of value tells a reader which record is meant.
 _NAME_IDENTITY = 1
@@ -88,13 +94,47 @@ class Column:
         """How often each value occurs."""
         return Counter(self.values)
 
+    def read_by(self, known: Mapping[str, T]) -> tuple[Sequence[int], list[T]]:
+        """Returns the rows whose values are known, and what those values stand for."""
+        if len(known) == len(self.counts):
+            return self.rows, list(map(known.__getitem__, self.values))
+        is_known = list(map(known.__contains__, self.values))
+        return list(compress(self.rows, is_known)), list(map(known.__getitem__, compress(self.values, is_known)))
+
+    @cached_property
+    def amounts(self) -> Amounts | None:
+        """The values as amounts, if all are. The table's other columns may tell what 1.200 means here."""
+        own = self.own_amounts
+        if (own and own.is_exact) or not self._may_be_amounts or not self.table.decimal_mark:
+            return own
+        return read_amounts(self._readable, self.table.decimal_mark)
+
+    @cached_property
+    def own_amounts(self) -> Amounts | None:
+        """The values as amounts, by what they show themselves."""
+        return read_amounts(self._readable) if self._may_be_amounts else None
+
     @cached_property
     def measure(self) -> Measure | None:
-        """The values as amounts or moments, if that is what they are."""
+        """The values as amounts or moments, if that is what all of them are."""
+        if self.amounts:
+            return Measure(self.amounts.by_value, unit=self.amounts.unit, is_exact=self.amounts.is_exact)
+        is_date_like = is_missing(self.values[0]) or may_be_moment(self.values[0])
+        moments = read_moments(self._readable) if is_date_like and self._readable else None
+        return Measure(moments, is_time=True) if moments else None
+
+    @cached_property
+    def _may_be_amounts(self) -> bool:
+        """Whether the first value could be an amount, which spares most columns the reading."""
+        first = self.values[0]
         # As decimals, version 1.9 would come after 1.10.
-        if self.name.lower().endswith("version") and any("." in value for value in self.counts):
-            return None
-        return read_measure(self.counts)
+        if _NAMES_VERSION(self.name) and any("." in value for value in self.counts):
+            return False
+        return bool(is_missing(first) or may_be_amount(first)) and bool(self._readable)
+
+    @cached_property
+    def _readable(self) -> list[str]:
+        return readable_values(self.counts)
 
     @cached_property
     def is_list(self) -> bool:
@@ -138,10 +178,15 @@ class Column:
         """Whether its values are dates or times."""
         return bool(self.measure and self.measure.is_time)
 
+    @cached_property
+    def is_label(self) -> bool:
+        """Whether any numbers in it only label something, as a postcode does."""
+        return self.is_id or bool(_LABELLING(self.name) or _NAMES_VERSION(self.name))
+
     @property
     def is_summable(self) -> bool:
-        """Whether its values are amounts, and not numbers that only label something, as a postcode does."""
-        return bool(self.measure and not self.measure.is_time and not self.is_id and not _LABELLING(self.name))
+        """Whether its values are amounts."""
+        return not self.is_label and bool(self.amounts)
 
     @property
     def is_flag(self) -> bool:
@@ -151,12 +196,12 @@ class Column:
     @cached_property
     def is_wording(self) -> bool:
         """Whether most of its values are phrases or sentences."""
-        return self._is_mostly(_is_wording)
+        return self.is_mostly(_is_wording)
 
     @cached_property
     def is_opaque(self) -> bool:
         """Whether most of its values are links or hashes, which cost many tokens and say little."""
-        return self._is_mostly(_OPAQUE)
+        return self.is_mostly(_OPAQUE)
 
     @cached_property
     def identity(self) -> float:
@@ -176,9 +221,10 @@ class Column:
             return _ID_IDENTITY
         if _is_iso_date(self.sample[0]):
             return _DATE_IDENTITY
-        return _AMOUNT_IDENTITY if self._is_mostly(_is_number) else _TEXT_IDENTITY
+        return _AMOUNT_IDENTITY if self.is_mostly(_is_number) else _TEXT_IDENTITY
 
-    def _is_mostly(self, test: Callable[[str], object]) -> bool:
+    def is_mostly(self, test: Callable[[str], object]) -> bool:
+        """Returns whether most values of the sample pass the test."""
         return sum(map(bool, map(test, self.sample))) * 2 > len(self.sample)
 
 
@@ -194,6 +240,9 @@ class Table:
     parent: "Table | None" = None
     parent_rows: Sequence[int] = ()
     columns: list[Column] = field(default_factory=list)
+    doubt: Doubt = Doubt.NONE
+    # The decimal mark that the table's totals showed before they were taken out.
+    mark_of_totals: str = ""
     # Where the records are lists, these are the names of their places.
     header: Sequence[str] = ()
 
@@ -218,13 +267,11 @@ class Table:
         return chosen[:_MOST_IDENTITIES]
 
     @cached_property
-    def unit_column(self) -> Column | None:
-        """The column in which records name their own currency or unit, if not all have the same."""
-        for column in self.columns:
-            is_named = _UNIT_NAMING(column.name[-_UNIT_NAME_LENGTH:])
-            if is_named and len(column.counts) > 1 and not (column.measure or column.is_list):
-                return column
-        return None
+    def decimal_mark(self) -> str:
+        """The mark that the columns agree on, among those whose values show theirs. It is "" if they do not."""
+        shown = [column.own_amounts for column in self.columns if type(column.values[0]) is str]
+        marks = {one.mark for one in shown if one and one.mark and len(one.by_value) >= _FEWEST_TO_SHOW_MARK}
+        return marks.pop() if len(marks) == 1 else self.mark_of_totals
 
     def related_rows(self, rows: Iterable[int], source: "Table") -> set[int] | None:
         """Returns the rows here that hold, are held by, or share a holder with those rows of another table.

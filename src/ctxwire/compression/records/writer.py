@@ -156,6 +156,12 @@ class Writer:
                 fields[about] = f"[{dump(ordered[0])},{GAP},{dump(ordered[-1])}]"
         return f"{self._object(record, fields)}{self._holders(record)}"
 
+    def glimpse(self, record: Record, about: Column) -> str:
+        """Returns where the record is, what names it, and its value in one column."""
+        columns = dict.fromkeys([*record.table.identities[:_IDENTITIES], about])
+        fields = {column: self._value(column, record.row) for column in columns if column.values_at(record.row)}
+        return self._label(record) + self._object(record, fields)
+
     def row(self, record: Record, columns: list[Column]) -> str:
         """Returns the record's cells in those columns, which may also be of the tables around it."""
         rows = dict(record.lineage())

@@ -2,8 +2,11 @@
 
 import re
 
+from ctxwire.compression.index import Index
 from ctxwire.compression.page import Page
 from ctxwire.compression.query import Query
+from ctxwire.compression.scores import best_first, sum_scores
+from ctxwire.compression.text.sentences import split_sentences
 
 GAP = "…"
 # Half of a number would read as another number.
@@ -39,11 +42,27 @@ def clip(text: str, tokens: float, query: Query, page: Page) -> str:
     return GAP.join(_whole_words(text, start, end) for start, end in _merge_overlaps(sorted(spans)))
 
 
+def best_sentences(text: str, tokens: float, query: Query, page: Page) -> str:
+    """Returns the sentences of a paragraph that have the most of the query, in about that many tokens."""
+    sentences = split_sentences(text)
+    scores = sum_scores(Index(sentences).weighted_hits(query))
+    kept = []
+    left = tokens
+    for at in dict.fromkeys([*best_first(scores), *range(len(sentences))]):
+        if page.fits(sentences[at], left):
+            kept.append(at)
+            left -= page.cost(sentences[at]) + 1
+        elif not kept:
+            return clip(text, tokens, query, page)
+    parts = [sentences[at] if at == 0 or at - 1 in kept else f"{GAP} {sentences[at]}" for at in sorted(kept)]
+    return "".join(parts) + ("" if len(sentences) - 1 in kept else GAP)
+
+
 def _term_positions(text: str, query: Query, start: int) -> list[int]:
     """Returns where each of the query's terms is first found from `start` on, the most telling term first."""
     lowered = text.lower()
     terms = sorted(query.terms, key=lambda term: -len(term.text) * term.weight)
-    matches = (term.pattern.search(lowered, start) for term in terms)
+    matches = (term.pattern.search(lowered, start) for term in terms if term.may_be_in(lowered))
     return [match.start() for match in matches if match]
 
 

@@ -7,7 +7,7 @@ from itertools import chain, groupby
 from typing import TypeVar
 
 from ctxwire.compression.index import Index
-from ctxwire.compression.templates import template
+from ctxwire.compression.likeness import Likeness
 from ctxwire.compression.text.stacks import Stacks
 from ctxwire.compression.text.structure import Structure
 
@@ -25,14 +25,16 @@ class LogLines:
     Attributes:
         texts: The lines, with any very long one in several pieces.
         source: For each of the texts, the number of the line that it is from.
-        count: The number of lines before any was split.
-        templates: For each of the texts, a key that it shares with those that say the same.
+        count: The number of lines, with the empty ones and before any was split.
+        likeness: Which of the texts are alike, and which are rare.
+        templates: For each of the texts, a key that it shares with those in the same wording.
         template_counts: How many of the texts have each template.
     """
 
     def __init__(self, text: str) -> None:
-        texts = list(filter(None, _plain_lines(text)))
-        self.count = len(texts)
+        lines = list(_plain_lines(text))
+        self.count = len(lines)
+        texts = list(filter(None, lines))
         self.source: Sequence[int] = range(len(texts))
         if max(map(len, texts), default=0) > _LONGEST_LINE:
             split = [_PIECE.findall(line) if len(line) > _LONGEST_LINE else [line] for line in texts]
@@ -42,7 +44,11 @@ class LogLines:
         self.index = Index(texts)
         self.stacks = Stacks(texts)
         self.structure = Structure(texts, self.stacks)
-        self.templates = list(map(template, texts))
+        self.likeness = Likeness(texts)
+        self.templates = list(self.likeness.templates)
+        # A rare line is no repeat of the common ones.
+        for at in self.likeness.rarity:
+            self.templates[at] = repr(self.likeness.kinds[at]).encode()
         self.template_counts = Counter(self.templates)
 
     def merge_templates(self, repeats: dict[int, int]) -> None:
@@ -65,6 +71,10 @@ def without_repeats(text: str) -> Iterator[str]:
         separator = "\n"
 
 
+def without_colours(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text)
+
+
 def first_of_each(order: Iterable[int], keys: list[K], seen: set[K]) -> Iterator[int]:
     """Yields each line whose key has not been seen, and adds that key to `seen`."""
     for at in order:
@@ -74,4 +84,4 @@ def first_of_each(order: Iterable[int], keys: list[K], seen: set[K]) -> Iterator
 
 
 def _plain_lines(text: str) -> Iterator[str]:
-    return map(str.rstrip, _TERMINAL_CODE.sub("", text).splitlines())
+    return map(str.rstrip, without_colours(text).splitlines())

@@ -1,11 +1,12 @@
-"""Keeps a log's errors, its last lines and what the query asks for. Traces and code are read as logs too."""
+"""Keeps a log's errors, its last lines and what the query asks for. Traces are read as logs too."""
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import chain, product
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain, islice, product
 
 from ctxwire.compression.hints import Hints, Outline, nearness, repeats, shortlist
+from ctxwire.compression.notices import notices_among
 from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
 from ctxwire.compression.scores import best_first, spread, sum_scores
@@ -27,6 +28,7 @@ _ERRORS_WEIGHT = 1.5
 _MATCHES_WEIGHT_IN_TROUBLE = 2
 _ERRORS_WEIGHT_IN_TROUBLE = 4
 _EXTREMES_WEIGHT = 4
+_RARITIES_WEIGHT = 1.5
 _COUNTS_WEIGHT = 1
 _ENDING_WEIGHT = 0.7
 _SAMPLE_WEIGHT = 0.5
@@ -44,8 +46,7 @@ _SUMMARY_WIDTH = 300
 _MOST_SUMMARIES = 2
 # The sample begins with so many of the commonest kinds of line, which show what the log is mostly about.
 _COMMONEST_KINDS = 5
-# Fewer lines of one template are not worth the tokens of saying how many there are.
-_FEWEST_ALIKE = 3
+_MOST_RARITIES = 8
 
 # A line is clipped so that several fit, within these bounds in tokens. The margin is for the marks around it.
 _LINES_PER_PAGE = 6
@@ -68,9 +69,9 @@ class Log:
         self._query = query
         self._log = LogLines(text)
         self._scorer = LineScorer(self._log, query)
-        # The templates that have a line on the page, and for each template the line last offered with its count.
+        # The templates that have a line on the page, and for each kind of line the one last offered with its count.
         self._shown_templates: set[bytes] = set()
-        self._last_marked: dict[bytes, int] = {}
+        self._last_marked: dict[Hashable, int] = {}
 
     def outline(self) -> Outline:
         """Returns the lines that a model should see."""
@@ -78,7 +79,7 @@ class Log:
         return Outline({}, [texts[at] for at in shortlist(self._scorer.relevance, len(texts))])
 
     def fill(self, page: Page, hints: Hints) -> None:
-        """Shares the page among computed answers, matches, errors, the log's ending and a sample of the rest."""
+        """Shares the page among computed answers, matches, errors, rare lines, the log's ending and a sample."""
         texts = self._log.texts
         listed = shortlist(self._scorer.relevance, len(texts))
         self._log.merge_templates(repeats(hints, listed))
@@ -91,21 +92,23 @@ class Log:
             novelty = self._log.structure.novelty
             relevance = {at: score if at in severity else score * novelty(at) for at, score in relevance.items()}
 
-        queues = []
+        queues = [Queue(1, self._offers(page, notices_among(texts), {}))]
         if self._query.wants_count:
             queues.append(Queue(_COUNTS_WEIGHT, self._count_offers()))
         if self._query.wants_extreme:
             extremes = extreme_lines(self._log.index.lowered, self._query, relevance)
             queues.append(Queue(_EXTREMES_WEIGHT, self._offers(page, extremes, {})))
         queues += self._match_and_error_queues(page, relevance, severity)
+        rarities = first_of_each(best_first(self._log.likeness.rarity), self._log.templates, set())
+        queues.append(Queue(_RARITIES_WEIGHT, self._offers(page, islice(rarities, _MOST_RARITIES), {})))
         queues.append(self._ending_queue(page))
         queues.append(Queue(_SAMPLE_WEIGHT, self._offers(page, self._sample(), {}), _SAMPLE_HANDICAP))
-        page.fill(queues, marks_gaps=True)
+        page.fill(queues, gap_tokens=1)
 
         # What room is left goes to the repeats that were passed over, if they differ at all.
         shown = {texts[at] for (at,) in page.lines if at >= 0}
         rest = chain(best_first(severity), best_first(relevance), spread(len(texts)))
-        page.fill([Queue(1, self._offers(page, first_of_each(rest, texts, shown), {}))], marks_gaps=True)
+        page.fill([Queue(1, self._offers(page, first_of_each(rest, texts, shown), {}))], gap_tokens=1)
 
     def render(self, lines: Lines) -> str:
         """Joins the lines in their own order, with a mark wherever some are missing."""
@@ -167,9 +170,10 @@ class Log:
                 yield at
 
     def _count_offers(self) -> Iterator[Lines]:
-        counts = count_lines(self._log, self._query)
+        log = self._log
+        counts = count_lines(log.texts, log.index, log.source, self._query)
         if counts:
-            yield {_PLACE_OF_COUNTS: f"computed: lines with {', '.join(counts)}"}
+            yield {_PLACE_OF_COUNTS: counts}
 
     def _offers(self, page: Page, order: Iterable[int], severity: dict[int, float]) -> Iterator[Lines]:
         """Offers each line in ever cheaper forms until one is taken. An error comes with the lines that it needs."""
@@ -213,11 +217,10 @@ class Log:
         line = original
         if len(line) > tokens / MOST_TOKENS_PER_CHARACTER and not page.fits(line, tokens):
             line = clip(abridged(line), tokens, self._query, page)
-        kind = self._log.templates[at]
-        alike = self._log.template_counts[kind]
+        kind = self._log.likeness.kinds[at]
         # Marked twice, they would read as twice as many.
-        is_counted = kind in self._shown_templates or (self._last_marked.get(kind, -1),) in page.lines
-        if alike < _FEWEST_ALIKE or is_counted or original[0].isspace():
+        is_counted = (self._last_marked.get(kind, -1),) in page.lines
+        if is_counted or original[0].isspace():
             return line
         self._last_marked[kind] = at
-        return f"{line} [1 of {alike} alike]"
+        return line + self._log.likeness.mark(at)

@@ -6,6 +6,7 @@ from itertools import accumulate, chain
 
 from ctxwire.compression.hints import Hints, Outline, nearness, repeats, shortlist
 from ctxwire.compression.index import Index
+from ctxwire.compression.notices import notices_among
 from ctxwire.compression.page import Lines, Page, Queue
 from ctxwire.compression.query import Query
 from ctxwire.compression.scores import best_first, scale_scores, spread, sum_scores
@@ -48,7 +49,7 @@ class Prose:
         listed = shortlist(self._scores, len(self._sentences))
         scores = sum_scores([self._scores, nearness(hints, listed)])
         offers = self._offers(page, scores, set(repeats(hints, listed)))
-        page.fill([Queue(1, offers)], marks_gaps=True)
+        page.fill([Queue(1, offers)], gap_tokens=1)
 
     def render(self, lines: Lines) -> str:
         """Joins the sentences in their own order, with a mark wherever some are missing."""
@@ -70,7 +71,7 @@ class Prose:
         count = len(self._sentences)
         openings = (at for at in spread(count) if at == 0 or self._paragraph_of[at] != self._paragraph_of[at - 1])
         seen = set()
-        for at in chain(best_first(scores), openings, range(count)):
+        for at in chain(notices_among(self._sentences), best_first(scores), openings, range(count)):
             if at in repeated:
                 continue
             sentence = self._sentences[at]

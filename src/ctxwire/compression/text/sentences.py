@@ -15,9 +15,12 @@ _LONGEST_SENTENCE = 600
 _CLAUSE = re.compile(r"(?s).{1,300}\Z|.{100,300}[\n;；]|.{100,300}[,，]|.{100,300}\s|.{1,300}")
 _SENTENCE_END = re.compile(r"[^\W\d][)\"”]?[.!?]\s|\d\. [A-Z][a-z ]|[。！？]")
 _NOT_PROSE = re.compile(r"[\d=/\\_:{}\[\]<>|$]")
-_STAMPED = re.compile(r"^\W{0,2}(?:\w{3} +\d|\d{2,4}[-/:]\d\d[-/:]\d\d|[A-Z]{4,7}\W)|^\s+(?:at |File \")", re.MULTILINE)
+_LEVEL = "DEBUG|TRACE|INFO|NOTICE|WARN(?:ING)?|ERROR|FATAL|CRITICAL|PASS(?:ED)?|FAIL(?:ED)?"
+_STAMPED = re.compile(
+    rf"\n(?:[^\w\n]{{0,2}}(?:\w{{3}} +\d|\d{{2,4}}[-/:]\d\d[-/:]\d\d|(?:{_LEVEL})\W)|[ \t]++(?:at |File \"))"
+)
 # Test runners and debuggers print source code, and its comments can read like prose.
-_REPORT = re.compile(r"\n(?:E {3}|Traceback \(|\tat \w|={5,} \w.{0,80}={5}|--- FAIL|FAILED )")
+_REPORT = re.compile(r"\n(?:E {3}|Traceback \(|\tat \w|={5,} \w.{0,80}={5}|--- FAIL|=== RUN |FAILED )")
 _OPENING = re.compile(r"^[\W\d]*+(\S+ ?\S{0,3})", re.MULTILINE)
 _SETTING = re.compile(r"^[ -]*+['\"$/]?[a-z][\w./{}-]*['\"]?:\s", re.MULTILINE)
 
@@ -37,10 +40,7 @@ _FEWEST_LINES_PER_STAMP = 5
 
 def is_prose(text: str) -> bool:
     """Returns whether the text reads as written by a person, and not as a log, a report or code."""
-    sample = text
-    if len(text) >= 3 * _SAMPLE:
-        middle = len(text) // 2
-        sample = text[:_SAMPLE] + text[middle : middle + _SAMPLE] + text[-_SAMPLE:]
+    sample = _sample_of(text)
     openings = _OPENING.findall(sample)
     lines = len(openings)
     return (
@@ -48,9 +48,22 @@ def is_prose(text: str) -> bool:
         and len(_SETTING.findall(sample)) * _FEWEST_LINES_PER_SETTING <= lines
         and len(_SENTENCE_END.findall(sample)) * _MOST_CHARACTERS_PER_SENTENCE > len(sample)
         and len(_NOT_PROSE.findall(sample)) * _FEWEST_CHARACTERS_PER_SYMBOL < len(sample)
-        and len(_REPORT.findall(text)) * _FEWEST_CHARACTERS_PER_REPORT <= len(text)
-        and len(_STAMPED.findall(sample)) * _FEWEST_LINES_PER_STAMP <= sample.count("\n")
+        and not is_report(text)
     )
+
+
+def is_report(text: str) -> bool:
+    """Returns whether the text is a log or a run's report, whatever code or prose it may quote."""
+    sample = _sample_of(text)
+    has_stamps = len(_STAMPED.findall(f"\n{sample}")) * _FEWEST_LINES_PER_STAMP > sample.count("\n")
+    return has_stamps or len(_REPORT.findall(text)) * _FEWEST_CHARACTERS_PER_REPORT > len(text)
+
+
+def _sample_of(text: str) -> str:
+    if len(text) < 3 * _SAMPLE:
+        return text
+    middle = len(text) // 2
+    return text[:_SAMPLE] + text[middle : middle + _SAMPLE] + text[-_SAMPLE:]
 
 
 def split_sentences(text: str) -> list[str]:

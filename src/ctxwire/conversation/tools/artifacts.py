@@ -2,7 +2,6 @@
 
 import base64
 
-from ctxwire.compression.media import describe_binary
 from ctxwire.conversation.log.log import Log, unpack_artifacts
 from ctxwire.conversation.log.reader import read_messages
 from ctxwire.conversation.runtime.threads import is_large, run
@@ -11,6 +10,7 @@ from ctxwire.conversation.shrink.hints import with_hints
 from ctxwire.conversation.shrink.shrinker import Payload, Shrinker, origin_of
 from ctxwire.counting import TokenCounter
 from ctxwire.formats.stored import Message
+from ctxwire.model.binary import describe_binary
 from ctxwire.model.values import check_count, check_name, check_text
 
 

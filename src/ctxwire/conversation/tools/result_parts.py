@@ -4,7 +4,7 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-from ctxwire.compression.media import decode, describe_binary
+from ctxwire.compression.media import decode
 from ctxwire.conversation.log.entries import Change
 from ctxwire.conversation.messages.writer import check_metadata
 from ctxwire.conversation.runtime.scrubber import Scrubber
@@ -12,6 +12,7 @@ from ctxwire.conversation.shrink.shrinker import origin_of
 from ctxwire.errors import InvalidInput
 from ctxwire.formats.tool_calls import ToolCall, ref_of
 from ctxwire.model import limits
+from ctxwire.model.binary import describe_binary
 from ctxwire.model.values import check_count, check_name, check_number, check_text, to_json
 
 # These are the parts of a result's entry beside its message. One that is None is not stored.
