@@ -6,7 +6,7 @@ import re
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import pytest
@@ -125,6 +125,7 @@ async def surroundings(store, keyring, secret):
         "headers": token.headers,
         "queue": "jobs",
         "answer": Completion(version=2, choices=[{"message": calling("c")}]),
+        "client": AsyncMock(),
         "existing_client": httpx.Client(),
         "in_an_hour": datetime.now(UTC) + timedelta(hours=1),
         "last_look": datetime.now(UTC),

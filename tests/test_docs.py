@@ -9,8 +9,10 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import ctxwire
+from ctxwire.testing import signed_headers
+from tests.proxy.chat.provider import Provider
 from tests.support.chat import assistant, user
-from tests.support.servers import serve
+from tests.support.servers import serve, server_sent
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -50,6 +52,24 @@ def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secre
                 answers = [httpx.post(f"{url}/chat?text={text}", headers=headers).json() for text in ("one", "two")]
     assert (answers, meanwhile) == (["Hi", "Hi"], [409, 409])
     assert prompts[1] == [{"role": "system", "content": "Be brief."}, user("one"), assistant("Hi"), user("two")]
+
+
+def test_the_live_service_streams_an_answer_once_for_each_key(monkeypatch, secret, keyring, sqlite_url):
+    provider = Provider()
+    with serve(provider.app) as model_url:
+        monkeypatch.setenv("CTXWIRE_KEYS", f"k1:hs256:{secret}")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model_url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        headers = signed_headers(keyring, "c1") | {"idempotency-key": "k"}
+        with serve(run(programs("docs/live.md")[0].replace("sqlite:///ctx.db", sqlite_url))["app"]) as url:
+            for _ in range(2):
+                *chunks, message, end = server_sent(httpx.post(f"{url}/chat?text=hi", headers=headers))
+                assert ("".join(chunk.data["text"] for chunk in chunks), message.data["text"], end.kind) == (
+                    "A1",
+                    "A1",
+                    "end",
+                )
+            assert httpx.post(f"{url}/stop", headers=headers).json() is False
 
 
 def test_the_example_for_the_testing_helpers_passes():

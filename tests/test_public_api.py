@@ -12,14 +12,14 @@ EXPORTS = """
 ARTIFACT_TOOL AnthropicRequest ApiKeys Appended AsyncPropagatingTransport BacklogFull BlockingConversation
 BlockingItems BlockingQueue BlockingStore Budget BudgetTooSmall Compressed Compressor ContextExecutor
 ContextLogFilter ContextMiddleware ContextToken Conversation ConversationBusy ConversationClosed ConversationDamaged
-ConversationNotFound ConversationSuspended CtxwireError DeadLetter Decision Document Embedder Entity Extractor
-FieldRanker GatewayMiddleware HISTORY_TOOL Header IdempotencyConflict Identity InvalidConfig InvalidInput
-InvalidToken Item Items JwtAuth KeepRatio Keyring LimitExceeded Listing Message NoContext Overview Passage Past Plan
-Policy Prompt PromptMessage PropagatingTransport Recall Redactor Remembered RemoteTurn Reply ResponsesRequest
-ResultQueue RuleExtractor Settings Snapshot Store StoreUnavailable Summariser Summary ToolCall ToolResult TurnLost
-VersionConflict WSGIContextMiddleware WeightedScore Window Without artifact_tool bind_context blocking compress
-create_context_server create_gateway current_conversation current_identity current_token extract fit history_tool
-inject propagate use_token
+ConversationNotFound ConversationSuspended CtxwireError DeadLetter Decision Document Embedder Entity Event
+EventStream Exchange Extractor FieldRanker GatewayMiddleware HISTORY_TOOL Header IdempotencyConflict Identity
+InvalidConfig InvalidInput InvalidToken Item Items JwtAuth KeepRatio Keyring LimitExceeded Listing LiveAnswer
+Message NoContext Overview Passage Past Plan Policy Prompt PromptMessage PropagatingTransport Recall Redactor
+Remembered RemoteTurn Reply ResponsesRequest ResultQueue RuleExtractor Settings Snapshot Store StoreUnavailable
+Summariser Summary ToolCall ToolResult TurnLost VersionConflict WSGIContextMiddleware WeightedScore Window Without
+artifact_tool bind_context blocking compress create_context_server create_gateway current_conversation
+current_identity current_token extract fit history_tool inject propagate use_token
 """
 
 

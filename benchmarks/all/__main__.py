@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("propagation", "store", "compression", "prompts", "gateway", "load", "inspector", "faults", "soak")
+NAMES = ("propagation", "store", "compression", "prompts", "gateway", "live", "load", "inspector", "faults", "soak")
 ALWAYS: dict[str, list[object]] = {
     "store": ["--archive"],
     "compression": ["--releases", Path(".venv-benchmarks", "releases")],

@@ -17,7 +17,7 @@ from ctxwire import (
     current_conversation,
 )
 from services.inference.model import stream_from_model
-from services.inference.quoting import quote_best_lines
+from services.inference.quoting import quote_best_lines, word_by_word
 from services.plumbing import service, unless_caller_leaves
 
 MODEL_URL = os.environ.get("MODEL_URL")
@@ -41,7 +41,8 @@ async def generate(request: Request) -> StreamingResponse:
     if MODEL_URL:
         return await unless_caller_leaves(request, stream_from_model(MODEL_URL, prompt, header.settings or Settings()))
     question = next((one.text for one in reversed(await conversation.messages()) if one.role == "user"), "")
-    return StreamingResponse(quote_best_lines(prompt.messages, question), media_type="text/plain")
+    lines = quote_best_lines(prompt.messages, question)
+    return StreamingResponse(word_by_word(lines, question), media_type="text/plain")
 
 
 async def show_prompt(request: Request) -> JSONResponse:

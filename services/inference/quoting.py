@@ -1,9 +1,10 @@
 """Stands in for a model: quotes the lines of the prompt that best match the question."""
 
+import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import Stemmer
@@ -13,6 +14,14 @@ FUNCTION_WORDS = re.compile(r"\b(a|an|and|are|can|did|do|does|how|i|is|it|me|my|
 # ctxwire's own frames and notes.
 MARKUP = re.compile(r"</?(?:document|recalled|state|summary)|<@assistant|assistant: |\[.* omitted|…$")
 SPEAKER = re.compile(r"\A(?:<@(?:user|tool)[^>]*>|user: )")
+
+
+async def word_by_word(lines: Iterable[str], question: str) -> AsyncIterator[str]:
+    """Takes its time as a model does, and more if it is asked to, so that there is an answer to follow or to stop."""
+    pause = 0.3 if "slowly" in question else 0.005
+    for word in re.findall(r"\s*\S+", "".join(lines)):
+        yield word
+        await asyncio.sleep(pause)
 
 
 def quote_best_lines(messages: Sequence[Mapping[str, Any]], question: str, most: int = 2) -> Iterator[str]:

@@ -4,6 +4,7 @@ The public API is `__all__`, `ctxwire.testing` and `ctxwire.integrations`. All o
 """
 
 from ctxwire.asgi.context import ContextMiddleware
+from ctxwire.asgi.event_stream import EventStream
 from ctxwire.asgi.gateway import GatewayMiddleware
 from ctxwire.asgi.identifiers import ApiKeys, JwtAuth
 from ctxwire.assembly.policies.base import Passage, Past, Policy
@@ -15,8 +16,10 @@ from ctxwire.assembly.timeline.extractor import RuleExtractor
 from ctxwire.compression.compress import Compressed, compress
 from ctxwire.conversation.blocking import BlockingConversation, BlockingItems, BlockingQueue, BlockingStore, blocking
 from ctxwire.conversation.conversation import Conversation
+from ctxwire.conversation.live.events import Event
+from ctxwire.conversation.messages.exchange import Exchange
 from ctxwire.conversation.messages.items import Item, Items
-from ctxwire.conversation.messages.reply import Reply
+from ctxwire.conversation.messages.reply import LiveAnswer, Reply
 from ctxwire.conversation.messages.turns import RemoteTurn
 from ctxwire.conversation.messages.writer import Appended
 from ctxwire.conversation.prompts.fit import fit
@@ -97,6 +100,9 @@ __all__ = [
     "Document",
     "Embedder",
     "Entity",
+    "Event",
+    "EventStream",
+    "Exchange",
     "Extractor",
     "FieldRanker",
     "GatewayMiddleware",
@@ -113,6 +119,7 @@ __all__ = [
     "Keyring",
     "LimitExceeded",
     "Listing",
+    "LiveAnswer",
     "Message",
     "NoContext",
     "Overview",

@@ -135,6 +135,8 @@ def stemmer_for(text: str) -> Callable[[str], str]:
 
 def common_start(first: str, second: str) -> str:
     """Returns the longest text with which both words begin."""
+    if second.startswith(first):
+        return first
     length = 0
     most = min(len(first), len(second))
     while length < most and first[length] == second[length]:

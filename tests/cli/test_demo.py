@@ -61,7 +61,7 @@ def assert_replayed(printed):
 def test_the_demo_passes_on_a_private_redis_chats_and_leaves_nothing_after_ctrl_c(tmp_path):
     printed = stopped_chat(tmp_path, signal.SIGINT)
     assert "Store: Redis, a private redis-server" in printed
-    assert "All 13 checks passed" in printed
+    assert "All 17 checks passed" in printed
     assert "I am no language model" in printed
     assert not list(tmp_path.iterdir())
 

@@ -12,7 +12,7 @@ from ctxwire import KeepRatio, Plan, Redactor, Store, Window
 from ctxwire.cli import main
 from ctxwire.cli.stores import open_for_looking
 from ctxwire.cli.terminal import say
-from tests.inspector.support import FORGOTTEN, HOSTILE, strange_answer
+from tests.inspector.support import FORGOTTEN, HOSTILE, TRACE, strange_answer
 from tests.support.chat import alice, orders, small_talk, user
 
 
@@ -45,6 +45,8 @@ async def test_show_prints_who_wrote_what_and_each_call(ctxwire, prompt):
     lines = [line.split() for line in (await ctxwire("show", "c1")).out.splitlines() if "summary" not in line]
     assert [line[2:4] for line in lines[-5:-2]] == [["dialogue", "user"], ["dialogue", "assistant"], ["orders", "tool"]]
     assert (lines[-2][1:4], lines[-2][-1]) == (["inference", "model", "call"], "request-7")
+    assert lines[-3][4:6] == ["look_up", "(c):"]
+    assert " ".join(lines[2]).startswith("No model call is on record for the answers up to version")
     assert "A00499" in (await ctxwire("show", "c1", "--user", "alice", "--last", 3, "--full")).out
 
     shown = json.loads((await ctxwire("show", "c1", "--json")).out)
@@ -78,7 +80,8 @@ async def test_a_routed_tenants_conversation_is_found_once(ctxwire, sqlite_url, 
 async def test_replay_finds_a_prompt_by_request_snapshot_or_version(ctxwire, prompt, conversation):
     await conversation.assemble(budget=5000)
     version = prompt.snapshot.version
-    for arguments in ["--request", "request-7"], ["c1", "--request", prompt.snapshot.id], ["c1", "--version", version]:
+    by_id = [["--request", "request-7"], ["--request", TRACE], ["c1", "--request", prompt.snapshot.id]]
+    for arguments in *by_id, ["c1", "--version", version]:
         replayed = json.loads((await ctxwire("replay", *arguments, "--json")).out)
         assert (replayed["messages"], replayed["tokens"], replayed["recorded"]) == (
             prompt.messages,
@@ -88,6 +91,9 @@ async def test_replay_finds_a_prompt_by_request_snapshot_or_version(ctxwire, pro
     printed = (await ctxwire("replay", "--request", "request-7")).out
     assert "not valued enough" in printed
     assert "system\n│ Be brief.\n" in printed
+    assert "tool\n│ [tool_call_id: c]\n" in printed
+    for_anthropic = json.loads((await ctxwire("replay", "--request", TRACE, "--format", "anthropic", "--json")).out)
+    assert {name: for_anthropic[name] for name in ("system", "messages")} == prompt.to_anthropic()
 
     anew = json.loads((await ctxwire("replay", "c1", "--version", 2, "--budget", 99, "--json")).out)
     assert (anew["messages"], anew["recorded"]) == (small_talk(1), False)

@@ -74,6 +74,8 @@ def test_every_public_method_has_its_blocking_twin(original, twin):
         return {name: member for name, member in members if not name.startswith("_")}
 
     originals = public_members(original)
+    # These run their caller's code on the event loop.
+    originals = {name: member for name, member in originals.items() if name not in ("respond", "live_answer")}
     twins = public_members(twin)
     assert twins.keys() == originals.keys(), f"{twin.__name__} in blocking.py needs a line for each method."
     for name, member in originals.items():

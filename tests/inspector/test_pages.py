@@ -1,16 +1,26 @@
+import json
 from datetime import datetime
-from urllib.parse import parse_qs, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import httpx
 import pytest
 from lxml import html
 
 from ctxwire import Document, InvalidConfig, KeepRatio, Plan, Store, Window, use_token
+from ctxwire.conversation.prompts.snapshots import records
 from ctxwire.inspector.app import create_inspector
+from ctxwire.inspector.lookup import log_of
+from ctxwire.model.identity import Address
+from ctxwire.model.values import to_json
+from ctxwire.storage.codec import pack
 from tests.inspector.support import FORGOTTEN, HOSTILE, KEY, strange_answer
+from tests.released.dumps import NOW, load_sqlite
 from tests.support.chat import alice, answered, assistant, calling, fill, orders, result, results_in, small_talk, user
 
 C1 = {"user": "alice", "id": "c1"}
+RELEASED = Path(__file__).parents[1] / "released/data/0.1.0"
+PAGES = ("/", "/conversation", "/call", "/prompt", "/compare", "/entry", "/document", "/policies")
 on_sqlite = pytest.mark.parametrize("urls", ["sqlite"], indirect=True)
 
 
@@ -93,10 +103,10 @@ async def test_a_result_stands_beside_what_each_call_made_of_it(store, conversat
 
     async def sides(**query):
         page = await read(store, "/entry", **C1, version=stored.version, **query)
-        return [page.get_element_by_id(name).find("pre").text for name in ("original", "compressed")]
+        return [page.find_class(name)[0].find("pre").text_content() for name in ("original", "compressed")]
 
-    assert await sides(call=sent.snapshot.id) == [stored.content, results_in(sent)[0]]
-    _, latest = await sides()
+    assert await sides(call=sent.snapshot.id, stored=1) == [stored.content, results_in(sent)[0]]
+    _, latest = await sides(call=recalled.snapshot.id)
     assert "A00123" in latest
     assert any(latest in (message["content"] or "") for message in recalled.messages)
 
@@ -140,6 +150,139 @@ async def test_the_answer_to_a_retry_is_not_that_of_the_call_that_failed(store, 
                 await conversation.append(assistant("At last."))
     pages = [await read(store, "/call", **C1, call=call) for call in calls]
     assert ["At last." in page.text_content() for page in pages] == [False, True]
+
+
+@on_sqlite
+async def test_an_answer_of_several_items_belongs_to_its_own_requests_call(store, conversation, keyring):
+    await conversation.append(user("a"))
+    calls = []
+    for request in "answering", "peeking":
+        with use_token(keyring.mint("c1", user_id="alice", request_id=request)):
+            calls.append((await conversation.assemble(budget=100)).snapshot.id)
+    with use_token(keyring.mint("c1", user_id="alice", request_id="answering")):
+        await conversation.append({"type": "reasoning", "id": "r", "summary": []}, assistant("At last."))
+    pages = [await read(store, "/call", **C1, call=call) for call in calls]
+    assert ["At last." in page.text_content() for page in pages] == [True, False]
+    assert calls[0] in target(await read(store, "/entry", **C1, version=3), "The model call that it answers")
+
+
+@on_sqlite
+async def test_overlapping_requests_each_show_their_own_answer(store, conversation, keyring):
+    tokens = {request: keyring.mint("c1", user_id="alice", request_id=request) for request in ("one", "two")}
+    calls = {}
+    for request, token in tokens.items():
+        with use_token(token):
+            await conversation.append(user(f"Question {request}"))
+            calls[request] = (await conversation.assemble(budget=100)).snapshot.id
+    for request, token in tokens.items():
+        with use_token(token):
+            await conversation.append(assistant(f"Reply {request}"))
+    for request, call in calls.items():
+        page = await read(store, "/call", **C1, call=call)
+        assert f"Reply {request}" in page.get_element_by_id("answer").text_content()
+
+
+@on_sqlite
+async def test_a_call_from_before_a_rollback_is_counted(store, conversation):
+    await conversation.append(user("a"))
+    await conversation.assemble(budget=100)
+    log = log_of(store, Address("default", "alice", None, None, "c1"))
+    [record] = await records(log)
+    incarnation = (await log.existing_head()).head["incarnation"]
+    await log.backend.add_prompt(log.name, incarnation, {"plost": pack(to_json(record | {"tip": "lost"}))}, 32)
+    page = await read(store, "/conversation", **C1)
+    assert texts(page, "notice") == ["Left out: 1 model call from before the log was rolled back."]
+
+
+async def test_a_prompt_that_the_first_release_recorded_opens_in_each_format(tmp_path):
+    load_sqlite(tmp_path / "data.db", (RELEASED / "store.sqlite.sql").read_text())
+    async with Store.from_url(f"sqlite:///{tmp_path}/data.db", clock=lambda: NOW + 60) as store:
+        timeline = await read(store, target(await read(store, "/"), "c1"))
+        call = await read(store, target(timeline, "Last model call"))
+        for format in "Anthropic", "Responses", "Chat Completions":
+            page = await read(store, target(call, format))
+            assert not texts(page, "warning")
+        shown = json.loads(page.get_element_by_id("json").find("pre").text_content())
+        assert shown["messages"] == json.loads((RELEASED / "prompt.json").read_text())
+        links = call.xpath("//a[contains(@class, 'badge')]/@href")
+        assert {urlsplit(link).path for link in links} == {"/entry", "/document"}
+        for link in links:
+            page = await read(store, link)
+            # The preferences are a document that no single entry holds.
+            assert texts(page, "compressed" if "name=preferences" in link else "original")
+
+
+@on_sqlite
+async def test_a_comparison_tells_moved_text_from_text_that_only_one_prompt_has(store, conversation):
+    await conversation.append(user("Hello."), assistant("Hi."))
+    await conversation.add_documents(Document("terms", "Returns take 30 days."))
+    await conversation.append(user("Do returns take long?"), assistant("No."), user("Where is order A00305?"))
+    await answered(conversation, orders())
+    call = (await conversation.assemble(budget=1500)).snapshot.id
+    page = await read(store, "/compare", **C1, call=call, budget=30_000)
+    assert texts(page, "moved")
+    assert "Returns take" not in "".join(texts(page, "removed") + texts(page, "added"))
+    assert "A00499" in texts(page, "added")[-1]
+
+
+@on_sqlite
+async def test_each_result_in_one_message_has_its_own_tool_and_compressed_form(store, conversation):
+    uses = [{"type": "tool_use", "id": name, "name": f"list_{name}", "input": {}} for name in ("open", "paid")]
+    payloads = {"paid": json.dumps(orders()[:250]), "open": json.dumps(orders()[250:])}
+    results = [{"type": "tool_result", "tool_use_id": name, "content": text} for name, text in payloads.items()]
+    await conversation.append(user("Compare A00007 with A00407."), assistant(uses), user(results))
+    sent_open, sent_paid = results_in(await conversation.assemble(budget=800))
+    page = await read(store, "/entry", **C1, version=3)
+    assert texts(page, "asked") == ["Result of list_paid({}) · id paid", "Result of list_open({}) · id open"]
+    assert [one.find("pre").text_content() for one in page.find_class("compressed")] == [sent_paid, sent_open]
+
+
+@on_sqlite
+async def test_results_with_one_id_answer_in_order_and_a_stray_one_says_so(store, conversation):
+    twice = calling("c", name="first")
+    twice["tool_calls"] += calling("c", name="second")["tool_calls"]
+    await conversation.append(user("a"), twice, result("c", "1"), result("c", "2"), result("x", "3"))
+    named = texts(await read(store, "/conversation", **C1), "asked")
+    assert named[:2] == ["Result of first({}) · id c", "Result of second({}) · id c"]
+    assert "No call in the 500 entries before it" in named[2]
+
+
+@on_sqlite
+async def test_a_bounded_search_says_what_it_left_and_goes_on(store, keyring, clock, monkeypatch):
+    monkeypatch.setattr("ctxwire.inspector.id_search.CONVERSATIONS_SEARCHED", 1)
+    with use_token(keyring.mint("old", user_id="alice", request_id="request-1")):
+        await alice(store, "old").append(user("a"))
+    clock.advance(seconds=1)
+    await alice(store).append(*small_talk(260))
+
+    page = await read(store, "/", q="request-1")
+    assert "Nothing was found" in page.text_content()
+    assert "Those that changed earlier were not searched" in page.text_content()
+    assert "In 1 long conversation, entries before the last 500 were not searched" in page.text_content()
+    older = await read(store, target(page, "Search older"))
+    assert texts(await read(store, target(older, "Its entries")), "text") == ["a"]
+
+    page = await read(store, "/conversation", **C1, q="chatter")
+    assert "entries before version 421 were not searched" in page.text_content()
+    assert texts(await read(store, target(page, "Earlier")), "version")[-1] == "420"
+
+
+@on_sqlite
+async def test_json_too_long_for_the_page_is_not_offered_in_part(store, conversation):
+    await conversation.append(user("word " * 41_000))
+    prompt = await conversation.assemble(budget=100_000)
+    page = await read(store, "/prompt", **C1, call=prompt.snapshot.id)
+    assert page.get_element_by_id("json").find("pre") is None
+    async with client_of(store, headers={"authorization": f"Bearer {KEY}"}) as client:
+        assert (await client.get(target(page, "Open it alone"))).json() == {"messages": prompt.messages}
+
+
+@on_sqlite
+async def test_a_format_that_cannot_take_the_prompt_says_why(store, conversation):
+    await conversation.append(user([{"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}]))
+    call = (await conversation.assemble(budget=5000)).snapshot.id
+    assert not texts(await read(store, "/prompt", **C1, call=call), "warning")
+    assert "cannot be sent" in texts(await read(store, "/prompt", **C1, call=call, format="anthropic"), "warning")[0]
 
 
 @on_sqlite
@@ -205,9 +348,10 @@ async def test_stored_text_stays_text_on_every_page(open_store):
         await conversation.set_state(HOSTILE, HOSTILE)
         await conversation.append(user(HOSTILE), calling("x", name=HOSTILE), user(HOSTILE))
         await answered(conversation, HOSTILE * 100)
-        await conversation.assemble(budget=600, system=HOSTILE, query=HOSTILE)
+        await conversation.assemble(budget=600, system=HOSTILE, query=HOSTILE, tools=[{HOSTILE: HOSTILE}])
 
-        waiting, seen = ["/"], set()
+        searched = {"tenant": HOSTILE, "user": HOSTILE, "app": HOSTILE, "id": "c1", "q": "<script>"}
+        waiting, seen = [f"/conversation?{urlencode(searched)}", f"/?{urlencode({'q': HOSTILE})}", "/"], set()
         while waiting:
             page = await read(store, waiting.pop())
             assert not page.xpath("//script | //img | //@onerror")
@@ -217,10 +361,11 @@ async def test_stored_text_stays_text_on_every_page(open_store):
                 assert field.get("value") == HOSTILE
             for link in page.xpath("//a/@href"):
                 parts = urlsplit(link)
-                if parts.path and (kind := (parts.path, *parse_qs(parts.query).get("version", ()))) not in seen:
+                query = parse_qs(parts.query)
+                if parts.path and "raw" not in query and (kind := (parts.path, *query.get("version", ()))) not in seen:
                     seen.add(kind)
                     waiting.append(link)
-    assert {path for path, *_ in seen} == {"/", "/conversation", "/call", "/compare", "/entry", "/policies"}
+    assert {path for path, *_ in seen} == set(PAGES)
 
 
 async def test_looking_changes_nothing(store, conversation, open_store, keyring, clock):
@@ -228,8 +373,8 @@ async def test_looking_changes_nothing(store, conversation, open_store, keyring,
     looking = alice(store, renew=False)
     before = await looking.header(), await looking.snapshots()
     clock.advance(minutes=5)
-    for path in "/", "/conversation", "/call", "/compare", "/entry", "/policies":
-        await read(store, path, **C1, call=call, version=1)
+    for path in PAGES:
+        await read(store, path, **C1, call=call, version=1, name="returns", q="request-7")
     assert (await looking.header(), await looking.snapshots()) == before
 
 
@@ -242,6 +387,8 @@ async def test_looking_changes_nothing(store, conversation, open_store, keyring,
         ("/conversation", {"before": "-1"}, 400, "whole number"),
         ("/call", {"call": "gone"}, 404, "not on record"),
         ("/entry", {"version": 9}, 404, "at version 1"),
+        ("/entry", {"version": 1, "raw": 1}, 404, "no such text"),
+        ("/prompt", {"format": "xml"}, 400, "chat, responses, anthropic"),
         ("/", {"cursor": "x"}, 400, "cursor"),
         ("/nowhere", {}, 404, "Not Found"),
     ],

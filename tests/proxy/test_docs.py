@@ -28,7 +28,8 @@ def test_the_chat_pages_config_and_client_work_together(model, redis_url, secret
             backend["answer"]("Thanks.")
         asked = [message["content"] for message in model.prompt[::2]]
         assert asked == ["My locker is 8421.", "Which is my locker?", "Thanks."]
-        [of_responses] = programs("docs/responses.md")
+        of_responses, in_background = programs("docs/responses.md")
+        run(re.sub(r"https?://[^/]+", url, f"from openai import OpenAI\n{in_background}"))
         run(re.sub(r"https?://[^/]+", url, of_responses))
     assert ["8421" in str(model.requests[-2]), "17" in str(model.prompt)] == [True, True]
 

@@ -70,3 +70,13 @@ def test_an_error_has_a_code_and_a_cause(ask, method, fields, code, cause):
     with pytest.raises(grpc.RpcError) as error:
         ask(method, **fields)
     assert (error.value.code().name, cause in error.value.details()) == (code, True)
+
+
+def test_a_streamed_reply_is_followed(server, headers, ask):
+    with grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+        pieces = [protos.Piece(chunk_json=json.dumps(text)) for text in ("one ", "two")]
+        metadata = [(name.lower(), value) for name, value in headers.items()]
+        replied = services.ContextStub(channel).Reply(iter(pieces), metadata=metadata, timeout=PATIENCE)
+    assert (replied.stopped, replied.stored.version) == (False, 1)
+    chunk, message = ask("Follow", after="0", until_idle=True)
+    assert (chunk.kind, chunk.text, json.loads(message.message_json)["content"]) == ("chunk", "one two", "one two")

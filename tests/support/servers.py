@@ -7,7 +7,9 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from typing import NamedTuple
 
+import httpx_sse
 import uvicorn
 
 from tests.support.loops import StillLoop
@@ -112,3 +114,16 @@ async def lossy_proxy(port):
     async with await asyncio.start_server(relay, "127.0.0.1", 0) as server:
         yield server.sockets[0].getsockname()[1], markers
         await asyncio.gather(*relays)
+
+
+class ServerSent(NamedTuple):
+    id: str
+    kind: str
+    data: dict
+
+
+def server_sent(response):
+    """Yields a response's events, as the package httpx-sse reads them."""
+    for event in httpx_sse.EventSource(response).iter_sse():
+        if event.data:
+            yield ServerSent(event.id, event.event, event.json())

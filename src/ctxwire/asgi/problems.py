@@ -9,7 +9,15 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from ctxwire.errors import BacklogFull, BudgetTooSmall, ConversationBusy, CtxwireError, InvalidToken, StoreUnavailable
+from ctxwire.errors import (
+    BacklogFull,
+    BudgetTooSmall,
+    ConversationBusy,
+    CtxwireError,
+    InvalidToken,
+    StoreUnavailable,
+    TurnLost,
+)
 
 logger = logging.getLogger("ctxwire")
 
@@ -105,6 +113,9 @@ def problem_of(error: CtxwireError) -> dict[str, object]:
 def _headers(error: CtxwireError) -> dict[str, str]:
     if isinstance(error, ConversationBusy | BacklogFull) or type(error) is StoreUnavailable:
         return {"retry-after": "1"}
+    if isinstance(error, TurnLost):
+        # An SDK would send a 409 again, and so begin anew the answer that someone has just stopped.
+        return {"x-should-retry": "false"}
     if isinstance(error, InvalidToken):
         return {"www-authenticate": "AI-Context"}
     if isinstance(error, Unauthenticated):

@@ -1,6 +1,7 @@
 """`ctxwire replay`."""
 
 import difflib
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -11,14 +12,15 @@ from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_
 from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import retry_if_history_changed
-from ctxwire.conversation.prompts import snapshots
+from ctxwire.conversation.prompts import prompt_records, snapshots
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidInput
-from ctxwire.inspector import comparisons
+from ctxwire.formats.neutral import Format
+from ctxwire.inspector import comparisons, prompt_forms
 from ctxwire.inspector.calls import Call, calls_on_record, fate_for
 from ctxwire.inspector.comparisons import Difference, NotOnRecord, Replayer
 from ctxwire.inspector.lookup import Filter, log_of
-from ctxwire.inspector.rows import Rows, message_text
+from ctxwire.inspector.rows import Rows
 from ctxwire.inspector.safe_text import one_line
 
 _COLOURS = {"kept": "blue", "recalled": "green", "summarised": "magenta", "dropped": "red"}
@@ -42,6 +44,7 @@ class Replayed(NamedTuple):
     is_recorded: bool = True
     other: Prompt | None = None
     differences: tuple[Difference, ...] = ()
+    tools: Sequence[Any] = ()
 
 
 def replay(
@@ -49,10 +52,11 @@ def replay(
     *,
     store: StoreOrObject,
     archive: ArchiveUrl = None,
-    request: Annotated[str | None, typer.Option(metavar="ID", help="A request's id, or a snapshot's.")] = None,
+    request: Annotated[str | None, typer.Option(metavar="ID", help="A request, trace or snapshot id.")] = None,
     version: Annotated[int | None, typer.Option(min=1, metavar="N", help="The version that it was made from.")] = None,
     policy: Annotated[str | None, typer.Option(metavar="NAME", help="Show what this policy would change.")] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show what this budget would change.")] = None,
+    format: Annotated[str, typer.Option(metavar="API", help="chat, responses or anthropic.")] = "chat",
     user: User = None,
     tenant: Tenant = None,
     app: App = None,
@@ -62,15 +66,16 @@ def replay(
     """Print a past prompt, by default the last, or how it differs under another policy or budget."""
     if conversation is None and request is None:
         raise InvalidInput("Name a conversation, or a request with --request ID.")
+    api = prompt_forms.check_format(format)
     wanted = Filter(tenant, user, app, scenario, conversation)
     asked = Asked(request, version, policy, budget)
     found = run_and_close(open_for_looking(store, archive), lambda opened: _replay(opened, wanted, asked))
     if as_json:
-        say_json(_as_json(found))
+        say_json(_as_json(found, api))
     elif found.other:
-        _print_change(found.prompt, found.other, found.differences)
+        _print_change(found.prompt, found.other, found.differences, api)
     else:
-        _print_prompt(found.prompt, "As it was sent" if found.is_recorded else "Not on record, so assembled now")
+        _print_prompt(found, api)
 
 
 @retry_if_history_changed
@@ -79,9 +84,9 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     if wanted.conversation_id and (wanted.user_id or not asked.request):
         log = await locate(store, wanted)
     else:
-        log = await _log_that_served(store, wanted, asked.request)
+        log = await _log_that_served(store, wanted, asked.request or "")
     rows = Rows(log, await log.existing_head())
-    calls = await calls_on_record(rows)
+    calls, _ = await calls_on_record(rows)
     fitting = [call for call in calls if _is_asked_for(call, asked)]
     if not fitting and asked.version and asked.budget and not asked.request:
         policy = comparisons.policy_named(tenants_of(store).prompts, asked.policy) if asked.policy else None
@@ -100,30 +105,32 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
 
     replayer = await Replayer.of(store, log, fitting[-1])
     prompt = await replayer.prompt()
-    if fitting[-1].record["redacted"]:
-        typer.echo("Personal data in its system prompt, query or documents was redacted for the record.", err=True)
+    caveat = replayer.caveat(prompt)
+    if caveat:
+        typer.echo(caveat, err=True)
     if asked.policy is None and asked.budget is None:
-        return Replayed(prompt)
+        return Replayed(prompt, tools=replayer.tools)
     other = await replayer.prompt(asked.policy, asked.budget)
     if other.snapshot.policy == prompt.snapshot.policy:
         doubt = await replayer.doubt(other if asked.budget is None else None)
         if doubt:
             typer.echo(one_line(doubt), err=True)
     differences = await comparisons.differences([prompt.snapshot, other.snapshot], rows)
-    return Replayed(prompt, other=other, differences=tuple(differences))
+    return Replayed(prompt, other=other, differences=tuple(differences), tools=replayer.tools)
 
 
 def _is_asked_for(call: Call, asked: Asked) -> bool:
-    snapshot = call.snapshot
-    return asked.request in (None, snapshot.request_id, snapshot.id) and asked.version in (None, snapshot.version)
+    has_id = asked.request is None or call.is_known_as(asked.request.strip())
+    return has_id and asked.version in (None, call.snapshot.version)
 
 
-async def _log_that_served(store: Store, wanted: Filter, request: str | None) -> Log:
+async def _log_that_served(store: Store, wanted: Filter, request: str) -> Log:
     addresses = await candidates(store, wanted)
     with progress("Searching conversations", len(addresses)) as advance:
         for address in addresses:
             log = log_of(store, address)
-            if any(request in (one.request_id, one.id) for one in await snapshots.snapshots(log)):
+            records = await snapshots.records(log)
+            if any(prompt_records.is_known_as(record, request.strip()) for record in records):
                 return log
             advance(1)
     raise NotOnRecord(
@@ -132,9 +139,10 @@ async def _log_that_served(store: Store, wanted: Filter, request: str | None) ->
     )
 
 
-def _as_json(found: Replayed) -> dict[str, Any]:
+def _as_json(found: Replayed, format: Format) -> dict[str, Any]:
     def described(prompt: Prompt) -> dict[str, Any]:
-        return {"messages": prompt.rendering.chat, "tokens": prompt.tokens, "snapshot": prompt.snapshot.to_dict()}
+        body = prompt_forms.body_of(prompt, format, found.tools)
+        return {**body, "tokens": prompt.tokens, "snapshot": prompt.snapshot.to_dict()}
 
     result = {**described(found.prompt), "recorded": found.is_recorded}
     if found.other:
@@ -160,30 +168,35 @@ def _print_figures(prompt: Prompt, title: str) -> None:
         say("  omitted documents: ", one_line(", ".join(snapshot.omitted_documents)))
 
 
-def _print_prompt(prompt: Prompt, title: str) -> None:
-    _print_figures(prompt, title)
+def _print_prompt(found: Replayed, format: Format) -> None:
+    prompt = found.prompt
+    body = prompt_forms.body_of(prompt, format, found.tools)
+    _print_figures(prompt, "As it was sent" if found.is_recorded else "Not on record, so assembled now")
     say()
     for decision in prompt.snapshot.decisions:
         fate = fate_for(decision.reason)
         versions = f"{decision.first}-{decision.last}" if decision.count > 1 else str(decision.first)
         say(f"{versions:>13}  ", (f"{fate.outcome:10}  ", _COLOURS[fate.outcome]), (fate.why, "bright_black"))
-    for message in prompt.rendering.chat:
-        say("\n", (message["role"], "cyan"))
-        say_block(message_text(message), 0)
+    for message in prompt_forms.outline(body):
+        say("\n", (one_line(message.name), "cyan"))
+        say_block("\n".join(prompt_forms.lines_of(message)), 0)
 
 
-def _print_change(prompt: Prompt, other: Prompt, differences: tuple[Difference, ...]) -> None:
+def _print_change(prompt: Prompt, other: Prompt, differences: tuple[Difference, ...], format: Format) -> None:
     _print_figures(prompt, "As it was sent")
     _print_figures(other, "Assembled again")
     say()
     for row, (was, now) in differences:
         change = f"{was.reason:>10} → {now.reason:10}  ", _COLOURS[now.outcome]
         say(f"{row.version:>6}  ", change, f"{row.label}: {one_line(row.text, _PREVIEW_WIDTH)}")
-    lines = list(difflib.unified_diff(_lines(prompt), _lines(other), "as it was sent", "assembled again", lineterm=""))
+    before = _lines(prompt, format)
+    after = _lines(other, format)
+    lines = list(difflib.unified_diff(before, after, "as it was sent", "assembled again", lineterm=""))
     say("" if lines else "The prompts are the same.")
     for line in lines:
         say((line, _DIFF_COLOURS.get(line[0], "reset")))
 
 
-def _lines(prompt: Prompt) -> list[str]:
-    return [f"{one['role']:9} │ {line}" for one in prompt.rendering.chat for line in message_text(one).split("\n")]
+def _lines(prompt: Prompt, format: Format) -> list[str]:
+    messages = prompt_forms.outline(prompt_forms.body_of(prompt, format))
+    return [f"{one.name:9} │ {line}" for one in messages for line in prompt_forms.lines_of(one)]

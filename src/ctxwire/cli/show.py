@@ -14,9 +14,10 @@ from ctxwire.conversation.catalog.listing import to_header
 from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.store import Store
 from ctxwire.inspector import lookup
-from ctxwire.inspector.calls import Call, calls_on_record, with_calls
+from ctxwire.inspector.calls import Call, OnRecord, calls_on_record, with_calls
 from ctxwire.inspector.rows import Row, Rows
 from ctxwire.inspector.safe_text import one_line
+from ctxwire.inspector.tool_names import with_tools
 from ctxwire.model.header import Listing, Overview
 
 _LISTED_BY_DEFAULT = 50
@@ -52,18 +53,20 @@ def show(
         _print_list(listing, as_json=as_json)
         return
 
-    header, rows, calls = run_and_close(opened, lambda _: _read(opened, wanted, last, whole=full or as_json))
+    header, rows, on_record = run_and_close(opened, lambda _: _read(opened, wanted, last, whole=full or as_json))
+    calls = [call for call in on_record.calls if call.snapshot.version >= rows[0].version]
     if as_json:
         made = [{**call.snapshot.to_dict(), "service": call.record["service"]} for call in calls]
         say_json({**_described(header), "entries": [row.to_dict() for row in rows], "calls": made})
     else:
+        _print_heading(header, rows, on_record)
         _print_timeline(header, rows, calls, full=full)
 
 
 @retry_if_history_changed
 async def _read(
     store: Store, wanted: lookup.Filter, last: int | None, *, whole: bool
-) -> tuple[Overview, list[Row], list[Call]]:
+) -> tuple[Overview, list[Row], OnRecord]:
     log = await locate(store, wanted)
     source = Rows(log, await log.existing_head(fields=None))
     rows = []
@@ -72,8 +75,7 @@ async def _read(
         async for batch in source.batches(source.latest - count + 1, source.latest, whole=whole):
             rows += batch
             advance(len(batch))
-    calls = [call for call in await calls_on_record(source) if call.snapshot.version > source.latest - count]
-    return to_header(log.address, source.page), rows, calls
+    return await to_header(log, source.page), await with_tools(rows, source), await calls_on_record(source)
 
 
 def _described(overview: Overview) -> dict[str, Any]:
@@ -102,11 +104,18 @@ def _print_list(listing: Listing, *, as_json: bool) -> None:
         typer.echo("No conversation matches.", err=True)
 
 
-def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, full: bool) -> None:
+def _print_heading(header: Overview, rows: list[Row], on_record: OnRecord) -> None:
     say((header.conversation_id, "cyan"), " ", one_line(options_for(lookup.address_of(header))))
     counts = f"{count_of(header.turn_count, 'turn')}, {count_of(header.tokens_used, 'token')}"
     say((f"{header.status.capitalize()} at version {header.version:,}: {counts}. Times are UTC.", "bright_black"))
+    answers = on_record.answers_before(rows)
+    if answers:
+        say((f"No model call is on record for the answers up to version {answers[-1].version:,}.", "yellow"))
+    if on_record.rolled_back:
+        say((f"Left out: {count_of(on_record.rolled_back, 'model call')} from before a rollback.", "yellow"))
 
+
+def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, full: bool) -> None:
     writers = [*(row.writer for row in rows), *(call.service for call in calls)]
     version_width = len(str(header.version))
     writer_width = min(max(map(len, writers)), _MOST_WRITER_WIDTH)
@@ -131,10 +140,21 @@ def _print_timeline(header: Overview, rows: list[Row], calls: list[Call], *, ful
         label = f"{one_line(event.label, _LABEL_WIDTH):{_LABEL_WIDTH}}  "
         colour = _COLOURS.get(event.label, "bright_black")
         notes = "".join(f"({note}) " for note in event.notes)
-        preview = "" if full else one_line(event.text, text_width - len(notes))
+        text = _with_tool_names(event)
+        preview = "" if full else one_line(text, text_width - len(notes))
         say(*lead(event.version, at, event.writer), (label, colour), (notes, "red"), preview)
         if full:
-            say_block(event.text, version_width + 2)
+            say_block(text, version_width + 2)
+
+
+def _with_tool_names(row: Row) -> str:
+    if not row.is_result:
+        return row.text
+    lines = []
+    for passage in row.passages:
+        asked = passage.asked
+        lines.append(f"{asked.call.name} ({passage.call_id}): {passage.text}" if asked else passage.text)
+    return "\n".join(lines)
 
 
 def _call_summary(call: Call) -> str:

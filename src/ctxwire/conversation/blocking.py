@@ -152,6 +152,16 @@ class BlockingConversation(_Twin[Conversation]):
     redact = _without_await(Conversation.redact)
     items = _twin_of(Conversation.items, BlockingItems)
     reply = _without_async_with(Conversation.reply)
+    answers_to = _without_await(Conversation.answers_to)
+
+    # Live. `respond` and `live_answer` run their caller's code on the event loop, so they have no twin.
+    follow = _without_async_for(Conversation.follow)
+    stop = _without_await(Conversation.stop)
+    is_busy = _without_await(Conversation.is_busy)
+
+    # Children
+    child = _twin_of(Conversation.child, lambda child: BlockingConversation(child))
+    as_current = _twin_of(Conversation.as_current, lambda block: block)
 
     # Prompts
     assemble = _without_await(Conversation.assemble)
@@ -181,6 +191,9 @@ class BlockingConversation(_Twin[Conversation]):
     # Header
     header = _without_await(Conversation.header)
     version = _without_await(Conversation.version)
+    set_title = _without_await(Conversation.set_title)
+    add_labels = _without_await(Conversation.add_labels)
+    remove_labels = _without_await(Conversation.remove_labels)
     pin = _without_await(Conversation.pin)
     state = _without_await(Conversation.state)
     set_state = _without_await(Conversation.set_state)

@@ -1,7 +1,8 @@
 """The handle through which a service reads and writes one conversation."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from copy import deepcopy
 from dataclasses import asdict
 from datetime import datetime
@@ -11,7 +12,11 @@ from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.plans import Plan
 from ctxwire.assembly.prompt import Budget, Prompt, Snapshot, Without
 from ctxwire.conversation.catalog.erasure import erase
+from ctxwire.conversation.catalog.family import children_of
 from ctxwire.conversation.catalog.listing import to_header
+from ctxwire.conversation.live import broadcast
+from ctxwire.conversation.live.events import Event, Place
+from ctxwire.conversation.live.following import follow
 from ctxwire.conversation.log import fields, lifecycle
 from ctxwire.conversation.log.entries import Author, minted_at
 from ctxwire.conversation.log.log import Log
@@ -20,9 +25,10 @@ from ctxwire.conversation.log.reader import (
     read_whole_messages,
     retry_if_history_changed,
 )
-from ctxwire.conversation.messages import writer
+from ctxwire.conversation.messages import versions, writer
+from ctxwire.conversation.messages.exchange import Asking, Exchange, begin_exchange
 from ctxwire.conversation.messages.items import Items
-from ctxwire.conversation.messages.reply import Reply, replying
+from ctxwire.conversation.messages.reply import LiveAnswer, Reply, answering, replying
 from ctxwire.conversation.messages.turns import (
     Lease,
     RemoteTurn,
@@ -39,24 +45,31 @@ from ctxwire.conversation.prompts.request import Request
 from ctxwire.conversation.tenants import Tenant
 from ctxwire.conversation.tools import artifact_tool, artifacts, history_tool, pending, result_parts, results
 from ctxwire.counting import Encoding
-from ctxwire.errors import ConversationNotFound, InvalidInput, TurnLost
-from ctxwire.formats.answers.answer import Answer
+from ctxwire.errors import ConversationNotFound, InvalidInput, NoContext, TurnLost
 from ctxwire.formats.answers.objects import dump
-from ctxwire.formats.given import Appendable, messages_of
+from ctxwire.formats.given import Appendable
 from ctxwire.formats.stored import Message
 from ctxwire.formats.tool_calls import ToolCall
 from ctxwire.model.entities import Entity
-from ctxwire.model.fields import KEPT_OUT, PREFERENCE, PROFILE, SETTINGS, STATE
+from ctxwire.model.fields import KEPT_OUT, PREFERENCE, PROFILE, SETTINGS, STATE, TITLE
 from ctxwire.model.header import Document, Header, Retention, Settings, documents_by_id, to_settings
 from ctxwire.model.identity import Address, Identity
 from ctxwire.model.messages import ChatMessage, MessageLike, ResultStatus
 from ctxwire.model.summary import Summary
-from ctxwire.model.values import check_count, check_name
-from ctxwire.propagation.context import Context, current_context, current_credential, current_token, current_turn
+from ctxwire.model.values import check_count, check_name, check_number
+from ctxwire.propagation.context import (
+    Context,
+    current_context,
+    current_credential,
+    current_token,
+    current_turn,
+    job_context,
+)
 from ctxwire.propagation.signed_identity import Credential
-from ctxwire.propagation.token import ContextToken
+from ctxwire.propagation.token import ContextToken, token_within
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.backend import erased_error
+from ctxwire.telemetry.tracing import Trace
 
 
 def address_of(token: ContextToken) -> Address:
@@ -73,6 +86,7 @@ class Conversation:
 
     def __init__(self, tenant: Tenant, address: Address, *, actor_id: str | None, renew: bool) -> None:
         self._log = Log(tenant.logs, address, renew, self._author)
+        self._tenant = tenant
         self._prompts = tenant.prompts
         self._profiles = tenant.profiles
         self._actor_id = actor_id
@@ -161,7 +175,7 @@ class Conversation:
         return messages
 
     async def read(self, *, last: int | None = None, attachments: bool = True) -> tuple[Header | None, list[Message]]:
-        """Returns the header and the messages as of one version, with no more calls than `messages` makes.
+        """Returns the header and the messages as of one version, in one call to the store where it can.
 
         `last` and `attachments` are as for `messages`. The header is None until the first write.
         """
@@ -170,7 +184,8 @@ class Conversation:
         page, messages = await read_whole_messages(
             self._log, attachments=attachments, count=last, newest=True, fields=None
         )
-        return (to_header(self._log.address, page) if page else None), messages
+        has_first = last is None or len(messages) < last
+        return (await to_header(self._log, page, messages if has_first else ()) if page else None), messages
 
     async def message_for(self, key: str) -> Message | None:
         """Returns the last message that was written with this idempotency key, also if a rewind hides it.
@@ -197,7 +212,8 @@ class Conversation:
     ) -> AbstractAsyncContextManager[Reply]:
         """Returns a block that stores a streamed answer as `append` would store it whole. Give its `add()` each event.
 
-        If the stream breaks off, what has arrived is stored with metadata["incomplete"].
+        If the stream breaks off, what has arrived is stored with metadata["incomplete"]. Its words reach `follow()`,
+        and `stop()` or a take-over ends the block.
 
         Args:
             key: An idempotency key. An incomplete answer leaves it free.
@@ -209,15 +225,121 @@ class Conversation:
         # A middleware such as GZip holds back the response's start, which would have resumed it.
         resume_turn = claim_parked_turn(self._log.name)
         # Fixed now: a stream that breaks off may be stored from another task, where the turn is not current.
-        author = self._author()
-        log = self._log.written_by(author)
+        return replying(self._log.written_by(self._author()), key, given, resume_turn)
 
-        async def store(answer: Answer) -> Appended:
-            # Half an answer leaves the key free for the retry.
-            usable_key = None if answer.metadata.get("incomplete") else key
-            return await writer.write(log, messages_of(answer), usable_key, metadata=given)
+    async def answers_to(self, message: Message | int) -> list[Message]:
+        """Returns all the answers that a question has had, oldest first, also those that a regeneration has hidden.
 
-        return replying(store, resume_turn)
+        `message` is the question or one of its answers, or the version of either. A message that calls a tool is no
+        answer. Raises InvalidInput if there is no such message.
+        """
+        return await versions.answers_to(self._log, message)
+
+    # Live
+
+    async def respond(
+        self,
+        question: Appendable,
+        answer: Callable[[], Awaitable[object]],
+        *,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        wait: float = 1,
+        background: bool = False,
+    ) -> Exchange:
+        """Takes the turn, stores a question, and runs `answer` in a task of its own. Returns what happens as events.
+
+        It returns at the answer's first word, or after ten seconds, and raises what `answer` raises until then.
+
+        Args:
+            question: The user's message, as for `append`.
+            answer: An async function that stores the answer, with `reply()` or `append()`. A stop cancels it.
+            key: The client's id for this question. A repeat gets the first answer, also while that is under way.
+            metadata: JSON that is kept with the question.
+            wait: The seconds to wait while someone else holds the turn.
+            background: Whether the answer goes on when the caller stops reading its events.
+
+        Raises:
+            ConversationBusy: Someone else still holds the turn after `wait`.
+            IdempotencyConflict: The key was used for another question.
+            VersionConflict: The key's question never got an answer, and another has come since.
+        """
+        check_number("wait", wait)
+        if key is not None:
+            check_name("key", key)
+        if not callable(answer) or inspect.isasyncgenfunction(answer):
+            raise InvalidInput("answer must be an async function that stores the answer, with reply() or append().")
+        asking = Asking(
+            log=self._log,
+            holder=self._holder,
+            append_question=lambda: self.append(question, key=key, metadata=metadata),
+            work=answer,
+            key=key,
+            wait=wait,
+            in_background=bool(background),
+        )
+        return await begin_exchange(asking)
+
+    def follow(self, *, after: str | int | None = None, until_idle: bool = False) -> AsyncGenerator[Event, None]:
+        """Yields an event for each new message, and for the chunks of an answer under way, whichever process has it.
+
+        Args:
+            after: The `id` of the last event that the reader has, or the version of its last message. Without it,
+                the events begin with the answer under way, from its start.
+            until_idle: Whether to end with the turn and the answer that are under way. Otherwise it goes on until
+                the store is closed.
+
+        Raises:
+            InvalidInput: `after` has the wrong form.
+        """
+        place = None if after is None else Place.parse(after)
+        return follow(self._log, place, "idle" if until_idle else "never")
+
+    async def stop(self) -> bool:
+        """Ends the answer under way, in whichever process it runs. Returns whether a turn or an answer was under way.
+
+        When it returns, what was said is stored, with metadata["incomplete"] and metadata["stopped"].
+        """
+        return await broadcast.stop(self._log, awaits_turn=True)
+
+    async def is_busy(self) -> bool:
+        """Returns whether anyone holds the turn, or is streaming an answer."""
+        return await broadcast.is_busy(self._log)
+
+    def live_answer(self, on_stop: Callable[[], object]) -> AbstractAsyncContextManager[LiveAnswer]:
+        """Returns a block for an answer that you join and store yourself, and that can be followed and stopped.
+
+        `on_stop` is called on the event loop when someone stops it. Store what was said at once then, since a
+        take-over waits only two seconds for that. `reply()` does all of this for you.
+        """
+        return answering(self._log.written_by(self._author()), on_stop)
+
+    # Children
+
+    def child(self, name: str) -> "Conversation":
+        """Returns a scratch conversation, such as a sub-agent's, with no I/O.
+
+        It is not listed and not remembered, and it is erased and exported with this one. Its `id` is this one's, a "~"
+        and the name. Raises InvalidInput unless the name has the form of a conversation id.
+        """
+        address = self._log.address.child(name)
+        child = Conversation(self._tenant, address, actor_id=self._actor_id, renew=self._log.renew)
+        child._first_credential = self._first_credential
+        return child
+
+    def as_current(self) -> AbstractContextManager[None]:
+        """Returns a `with` block in which this child is the current conversation, also in the services that it calls.
+
+        Raises NoContext unless the current context token is of the same family.
+        """
+        context = current_context()
+        token = context and context.token
+        if not (context and token) or address_of(token).root != self._log.address.root:
+            raise NoContext("as_current() needs a context token that names this conversation, or one over it.")
+        turn = current_turn(self._holder())
+        return job_context(token_within(token, self.id), context.store, Trace.active() or context.trace, turn)
+
+    # Prompts
 
     async def assemble(
         self,
@@ -334,7 +456,7 @@ class Conversation:
 
         Args:
             wait: The seconds to wait while someone else holds it.
-            take_over: Whether to take it from them instead. Their next write then raises TurnLost.
+            take_over: Whether to take it from them instead. That stops their answer, and refuses their later writes.
 
         Raises:
             ConversationBusy: Someone else still holds it after `wait`.
@@ -447,12 +569,26 @@ class Conversation:
 
     async def header(self) -> Header:
         """Returns the owner, times, counters and fields. Raises ConversationNotFound until the first write."""
-        return to_header(self._log.address, await self._log.existing_head(fields=None))
+        return await to_header(self._log, await self._log.existing_head(fields=None))
 
     async def version(self) -> int:
         """Returns the version of the newest entry, which is 0 until the first write."""
         page = await self._log.head()
         return page.head["version"] if page else 0
+
+    async def set_title(self, title: str | None) -> None:
+        """Gives it a title of up to 256 characters. With None, it is again the start of the first user message."""
+        if title is not None:
+            check_name("The title", title)
+        await fields.update_field(self._log, TITLE, lambda _: title)
+
+    async def add_labels(self, *labels: str) -> None:
+        """Adds labels, such as "waiting for a human", by which `Store.conversations` can find it. It holds up to 16."""
+        await fields.change_labels(self._log, labels, remove=False)
+
+    async def remove_labels(self, *labels: str) -> None:
+        """Removes those of these labels that it has."""
+        await fields.change_labels(self._log, labels, remove=True)
 
     async def pin(self, settings: Settings) -> Settings:
         """Fixes the settings for the conversation's life, and returns those in force: the first that were pinned."""
@@ -543,15 +679,24 @@ class Conversation:
         await lifecycle.close(self._log)
 
     async def set_retention(self, retention: Retention) -> None:
-        """Sets the days to keep the conversation after its last write, or "forever". It overrides the store's rule."""
+        """Sets the days to keep the conversation after its last write, or "forever". It overrides the store's rule.
+
+        Each of its children gets the same.
+        """
         await lifecycle.set_retention(self._log, retention)
+        for address in await children_of(self._log.store, self._log.address):
+            await lifecycle.set_retention(Log(self._log.store, address, True, Author), retention)
 
     async def erase(self) -> bool:
-        """Removes it from every tier, with its turn and its owner's cached profile. Returns whether it existed.
+        """Removes it from every tier, with its children and its owner's cached profile. Returns whether it existed.
 
         From then on, a write under a context token that was minted before this call raises ConversationNotFound.
         """
-        return await erase(self._log.store, self._profiles, self._user(), self._log.address) > 0
+        logs = self._log.store
+        existed = await erase(logs, self._profiles, self._user(), self._log.address) > 0
+        for address in await children_of(logs, self._log.address):
+            existed |= await erase(logs, self._profiles, self._user(), address) > 0
+        return existed
 
     def _user(self) -> Identity:
         return Identity(self._log.address.user_id, self._log.address.tenant_id)

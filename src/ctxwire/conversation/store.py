@@ -20,6 +20,7 @@ from ctxwire.conversation.log.log import LogStore
 from ctxwire.conversation.prompts.settings import PromptSettings
 from ctxwire.conversation.runtime.background import Background
 from ctxwire.conversation.runtime.backlogs import REPORT_EVERY, Backlogs
+from ctxwire.conversation.runtime.hub import Hub
 from ctxwire.conversation.runtime.profiles import ProfileLoader, Profiles
 from ctxwire.conversation.runtime.scrubber import Scrubber
 from ctxwire.conversation.runtime.tracing import store_span
@@ -196,7 +197,14 @@ class Store:
         for tenant, urls in places.items():
             backend = tiers.get(tenant) or open_backend(urls.store, timing, replicas)
             logs = LogStore(
-                backend=backend, cache=cache, scrubber=scrubber, now=timing.now, service=service, lease=lease
+                backend=backend,
+                cache=cache,
+                scrubber=scrubber,
+                now=timing.now,
+                service=service,
+                lease=lease,
+                hub=Hub(backend.live),
+                answers=Background(),
             )
             routed[tenant] = Tenant(logs, prompts, Profiles(backend, profile_loader, int(profile_ttl * 1000), scrubber))
         # Every append counts tokens. The vocabulary is slow to load, so start-up pays and not a request.
@@ -254,15 +262,17 @@ class Store:
         *,
         user_id: str = _ANY,
         tenant_id: str = DEFAULT_TENANT,
+        label: str | None = None,
         changed_since: datetime | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Listing:
-        """Returns a page of conversations, the last changed first.
+        """Returns a page of conversations, the last changed first. Children are not listed.
 
         Args:
             user_id: Their owner. Leave it out for the whole tenant.
             tenant_id: The owner's tenant.
+            label: Return only those that have this label.
             changed_since: Return only those that have changed since then.
             limit: The size of the page, up to 1,000.
             cursor: The `cursor` of the page before.
@@ -271,14 +281,16 @@ class Store:
             InvalidInput: An id is None, which is what a missing login computes, or an argument has the wrong form.
         """
         scope = _scope(tenant_id, user_id)
-        backend = self._tenants.named(tenant_id).logs.backend
+        logs = self._tenants.named(tenant_id).logs
         with store_span("list"):
-            return await list_conversations(backend, scope, changed_since, limit, cursor, self._tenants.now())
+            return await list_conversations(logs, scope, changed_since, label, limit, cursor)
 
     async def export_lines(
         self, *, user_id: str = _ANY, tenant_id: str = _ANY, conversation_id: str = _ANY
     ) -> AsyncIterator[str]:
         """Yields one line of JSON for each conversation that matches. With no argument, that is all of every tenant.
+
+        A conversation's children match with it.
 
         Raises:
             InvalidInput: An argument is None.
@@ -330,7 +342,13 @@ class Store:
         return sum([await backend.sweep(review=review) for backend in self._tenants.tiers])
 
     async def close(self) -> None:
-        """Archives this store's writes, and closes its connections. Using it again opens new ones."""
+        """Archives this store's writes, ends its followers, and closes its connections. Using it again opens new ones.
+
+        An answer in the background gets the store's `timeout` to end, and is then stored as incomplete.
+        """
+        for tenant in self._tenants.routed.values():
+            await tenant.logs.answers.finish(self._timeout)
+            await tenant.logs.hub.close()
         await self._tenants.prompts.background.finish(self._timeout)
         await asyncio.gather(*(tenant.logs.backend.close() for tenant in self._tenants.routed.values()))
 
@@ -342,7 +360,7 @@ class Store:
 
     async def _days_for(self, address: str) -> int | None:
         rule = self._retention
-        conversation = self.conversation(**parse_address(address)._asdict(), renew=False)
+        conversation = self.conversation(**parse_address(address).root._asdict(), renew=False)
         try:
             return lifecycle.to_days(await rule(conversation) if callable(rule) else rule)
         except Exception as error:

@@ -69,6 +69,8 @@ class Message:
     answered: Answered | None = None
     # It is the first item of a whole response.
     begins_answer: bool = False
+    # It is the first message of an answer whose words followers could read under this id.
+    draft_id: str | None = field(default=None, repr=False)
     # A message that is only in a list has no original to fetch.
     is_stored: bool = True
     actor_id: str | None = None

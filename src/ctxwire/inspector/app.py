@@ -14,17 +14,19 @@ from starlette.types import ASGIApp
 from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError
-from ctxwire.inspector import pages
 from ctxwire.inspector.access import Access
 from ctxwire.inspector.markup import render
+from ctxwire.inspector.pages import call, compare, entry, listings, prompt, timeline
 
 _PAGES = {
-    "/": pages.conversations,
-    "/conversation": pages.timeline,
-    "/call": pages.call,
-    "/compare": pages.compare,
-    "/entry": pages.entry,
-    "/policies": pages.policies,
+    "/": listings.conversations,
+    "/conversation": timeline.timeline,
+    "/call": call.call,
+    "/prompt": prompt.prompt,
+    "/compare": compare.compare,
+    "/entry": entry.entry,
+    "/document": entry.document,
+    "/policies": listings.policies,
 }
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ctxwire.assembly.prompt import Decision, Reason, Snapshot
-from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.prompts import prompt_records, snapshots
 from ctxwire.conversation.prompts.prompt_records import PromptRecord
 from ctxwire.conversation.prompts.reports import OUTCOME_OF
 from ctxwire.inspector.rows import Row, Rows
+from ctxwire.inspector.tool_names import with_tools
 
 # Of a long run of messages with one reason, so many entries are shown at each end.
 _SHOWN_AT_AN_END = 3
@@ -58,11 +58,6 @@ class Run(NamedTuple):
     skipped: int
 
 
-class Shortened(NamedTuple):
-    tokens: int
-    text: str
-
-
 @dataclass(frozen=True, slots=True)
 class Call:
     snapshot: Snapshot
@@ -72,26 +67,35 @@ class Call:
     def service(self) -> str:
         return self.record["service"] or "unnamed"
 
-    async def shortened(self, log: Log, version: int) -> Shortened | None:
-        """Returns a message as the model got it, or None if it was not shortened."""
-        for at, tokens, text in self.record["shortened"]:
-            if at != version:
-                continue
-            texts = await snapshots.texts_of(log, self.record)
-            if texts is not None:
-                return Shortened(tokens, prompt_records.resolved(text, texts))
-        return None
+    @property
+    def traces(self) -> list[str]:
+        return list(self.record.get("traces", ()))
+
+    def is_known_as(self, wanted: str) -> bool:
+        return prompt_records.is_known_as(self.record, wanted)
 
 
-async def calls_on_record(rows: Rows) -> list[Call]:
-    """Returns the recorded calls, oldest first.
+class OnRecord(NamedTuple):
+    """A conversation's recorded calls, oldest first.
 
-    Those of a history that was rolled back are left out, since their versions now mean other entries.
+    Those of a history that was rolled back are only counted, since their versions now mean other entries.
     """
+
+    calls: list[Call]
+    rolled_back: int
+
+    def answers_before(self, rows: Iterable[Row]) -> list[Row]:
+        """Returns the answers that are older than every recorded call."""
+        oldest = min((call.snapshot.version for call in self.calls), default=None)
+        return [row for row in rows if row.is_answer and (oldest is None or row.version <= oldest)]
+
+
+async def calls_on_record(rows: Rows) -> OnRecord:
     calls = [Call(prompt_records.snapshot_in(record), record) for record in await snapshots.records(rows.log)]
     last_seen = await rows.at(call.snapshot.version for call in calls)
     tips = {version: row.id for version, row in last_seen.items()}
-    return [call for call in calls if tips.get(call.snapshot.version) == call.record["tip"]]
+    current = [call for call in calls if tips.get(call.snapshot.version) == call.record["tip"]]
+    return OnRecord(current, len(calls) - len(current))
 
 
 def with_calls(rows: Iterable[Row], calls: Iterable[Call]) -> list[Row | Call]:
@@ -122,7 +126,8 @@ async def runs_of(snapshot: Snapshot, rows: Rows) -> list[Run]:
     for decision in snapshot.decisions:
         for versions in _shown_ends(decision):
             wanted += versions
-    found = await rows.at(wanted)
+    shown = await rows.at(wanted)
+    found = {row.version: row for row in await with_tools(shown.values(), rows)}
 
     def having(fate: Fate, versions: range) -> list[Row]:
         return [found[version] for version in versions if fate_of(found[version], snapshot, rows) == fate]

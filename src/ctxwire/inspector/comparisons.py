@@ -17,6 +17,7 @@ from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.inspector.calls import Call, Fate, fate_of
 from ctxwire.inspector.rows import Row, Rows
+from ctxwire.inspector.tool_names import with_tools
 
 # By the names that they have in snapshots.
 BUILT_IN: dict[str, Policy] = {
@@ -78,6 +79,11 @@ class Replayer:
         query: str | None = prompt_records.resolved(self.call.record["request"]["query"], self.texts)
         return query
 
+    @property
+    def tools(self) -> list[Any]:
+        """The tool definitions, as the caller passed them."""
+        return list(prompt_records.resolved(self.call.record["request"]["tools"], self.texts) or ())
+
     async def prompt(self, policy: str | None = None, budget: int | None = None) -> Prompt:
         """Returns the prompt under another policy or budget. With neither, it is the prompt as it was sent."""
         record = self.call.record
@@ -97,6 +103,14 @@ class Replayer:
         if budget is not None and isinstance(recorded, list):
             return Budget(budget, recorded[1])
         return budget
+
+    def caveat(self, rebuilt: Prompt) -> str | None:
+        """Returns a warning if the prompt that was rebuilt from the record is not the one that was sent."""
+        if self.call.record["redacted"]:
+            return "Personal data in its system prompt, query or documents was redacted for the record."
+        if rebuilt.hash != self.call.snapshot.hash:
+            return "This differs from what was sent, as it does once a conversation that it quotes has been erased."
+        return None
 
     async def doubt(self, again: Prompt | None) -> str | None:
         """Returns a warning if the recorded policy and budget give another prompt here than the one that was sent.
@@ -122,7 +136,7 @@ async def differences(snapshots: Sequence[Snapshot], rows: Rows) -> list[Differe
     kept = [_kept_versions(snapshot) for snapshot in snapshots]
     disputed = await rows.at(set.union(*kept) - set.intersection(*kept))
     found = []
-    for row in disputed.values():
+    for row in await with_tools(disputed.values(), rows):
         fates = list(filter(None, (fate_of(row, snapshot, rows) for snapshot in snapshots)))
         if len(set(fates)) > 1:
             found.append(Difference(row, fates))

@@ -2,9 +2,10 @@
 
 import heapq
 from collections.abc import AsyncIterator
+from itertools import groupby
 from typing import NamedTuple
 
-from ctxwire.conversation.catalog.listing import check_cursor, cursor_after, to_overview
+from ctxwire.conversation.catalog.listing import check_cursor, cursor_after, to_overviews
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.model.header import Listing, Overview
@@ -49,14 +50,33 @@ async def newest(store: Store, wanted: Filter, limit: int, cursor: str | None = 
     else:
         # No index has these, so all of the scope is read.
         found = [one async for one in matching(store, wanted) if before is None or one.place < before]
-    # Routed tenants can share a server, which then answers for each of them.
-    distinct = {one.name: one for one in found}
-    found = heapq.nlargest(limit + 1, distinct.values(), key=lambda one: one.place)
-    now = tenants_of(store).now()
-    return Listing([to_overview(one, now) for one in found[:limit]], cursor_after(found, limit))
+    return await _page_of(store, found, limit)
 
 
 async def matching(store: Store, wanted: Filter) -> AsyncIterator[Found]:
     async for found in tenants_of(store).scan(Scope(wanted.tenant_id, wanted.user_id)):
         if wanted.admits(parse_address(found.address)):
             yield found
+
+
+async def named(store: Store, scope: Filter, name: str, limit: int, cursor: str | None = None) -> Listing:
+    """Returns a page of the conversations that have this id, user or tenant. Spaces around it do not count."""
+    before = check_cursor(cursor)
+    found = []
+    async for one in matching(store, scope):
+        address = parse_address(one.address)
+        names = (address.conversation_id, address.user_id.strip(), address.tenant_id.strip())
+        if name.strip() in names and (before is None or one.place < before):
+            found.append(one)
+    return await _page_of(store, found, limit)
+
+
+async def _page_of(store: Store, found: list[Found], limit: int) -> Listing:
+    # Routed tenants can share a server, which then answers for each of them.
+    distinct = {one.name: one for one in found}
+    found = heapq.nlargest(limit + 1, distinct.values(), key=lambda one: one.place)
+    tenants = tenants_of(store)
+    overviews = []
+    for tenant_id, of_tenant in groupby(found[:limit], key=lambda one: parse_address(one.address).tenant_id):
+        overviews += await to_overviews(tenants.named(tenant_id).logs, list(of_tenant))
+    return Listing(overviews, cursor_after(found, limit))

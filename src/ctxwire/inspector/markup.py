@@ -11,8 +11,8 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from ctxwire.conversation.prompts.reports import tally
-from ctxwire.inspector import charts
-from ctxwire.inspector.rows import message_text
+from ctxwire.inspector import charts, excerpts, long_texts, tool_names
+from ctxwire.inspector.prompt_forms import FORMAT_NAMES
 from ctxwire.inspector.safe_text import one_line, visible
 from ctxwire.model.identity import Address
 
@@ -28,6 +28,10 @@ def link(path: str, address: Address | None = None, **parameters: object) -> str
     named = _parameters_of(address) | parameters
     query = urlencode({name: value for name, value in named.items() if value not in (None, "")}, doseq=True)
     return f"{path}?{query}" if query else path
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _when(at: datetime, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -49,6 +53,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters |= {
     "n": "{:,}".format,
+    "counted": _counted,
     "when": _when,
     "one_line": one_line,
     "json": partial(json.dumps, indent=2, ensure_ascii=False),
@@ -56,7 +61,10 @@ _TEMPLATES.filters |= {
 _TEMPLATES.globals |= {
     "link": link,
     "parameters_of": _parameters_of,
-    "text_of": message_text,
+    "excerpts": excerpts,
+    "format_names": FORMAT_NAMES,
+    "entries_searched_for_call": tool_names.ENTRIES_SEARCHED,
+    "longest_text": long_texts.PART_CHARACTERS,
     "charts": charts,
     "tally": tally,
 }

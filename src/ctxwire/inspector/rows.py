@@ -1,10 +1,10 @@
 """A conversation's log for people: entries of every kind, also those that a rewind hides."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxwire.conversation.log.attachments import put_stand_ins
 from ctxwire.conversation.log.entries import Entry, to_datetime
@@ -24,6 +24,24 @@ from ctxwire.storage.records import FOREVER, StoredEntry
 
 # A longer result is fetched only to be shown or searched whole.
 _PREVIEWED_TOKENS = 1000
+# A walk through the log usually ends within a few entries, so it begins with a small read.
+_FIRST_STEP = 16
+
+
+class Asked(NamedTuple):
+    """The tool call that a result answers, and the version of the message that made it."""
+
+    version: int
+    call: Call
+
+
+class Passage(NamedTuple):
+    """One thing that an entry says. A message of Anthropic's can hold several results, and each is a passage."""
+
+    text: str
+    # These two are a result's. `asked` is None if its call was not found.
+    call_id: str | None = None
+    asked: Asked | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +53,42 @@ class Row:
     at: datetime
     entry: Entry
     is_rewound: bool
+    # A document's text, if the row was read whole.
+    document: str | None = None
+    # The call that each of its pieces answers, once `with_tools` has looked for them.
+    asked: tuple[Asked | None, ...] = ()
 
     @property
     def is_message(self) -> bool:
         return bool(self.entry["kind"] == "message")
+
+    @property
+    def is_answer(self) -> bool:
+        return self.is_message and self.label == "assistant"
+
+    @property
+    def document_artifact(self) -> str | None:
+        """Where the text is, if this entry loads a document."""
+        entry = self.entry
+        loads_document = entry["kind"] == "field" and entry["name"].startswith(DOCUMENT) and entry.get("value")
+        return entry["value"]["artifact"] if loads_document else None
+
+    @property
+    def pieces(self) -> list[NeutralMessage]:
+        return read(self._body, self._format) if self.is_message else []
+
+    @property
+    def passages(self) -> list[Passage]:
+        if not self.is_message:
+            return [Passage(self.text if self.document is None else self.document)]
+        passages = []
+        for index, piece in enumerate(self.pieces):
+            text = self.text if self._is_unread_result else piece_text(piece)
+            if piece.role in RESULT_ROLES:
+                passages.append(Passage(text, piece.call_id, self.asked[index] if self.asked else None))
+            else:
+                passages.append(Passage(text))
+        return passages
 
     @property
     def label(self) -> str:
@@ -66,12 +116,12 @@ class Row:
 
     @property
     def _has_failed(self) -> bool:
-        is_flagged = self.is_message and any(piece.is_error for piece in read(self._body, self._format))
+        is_flagged = any(piece.is_error for piece in self.pieces)
         return is_flagged or self.entry.get("status") == "error"
 
     @property
     def is_result(self) -> bool:
-        return self.is_message and self.label in RESULT_ROLES
+        return any(piece.role in RESULT_ROLES for piece in self.pieces)
 
     @property
     def tokens(self) -> int:
@@ -103,7 +153,9 @@ class Row:
             case "message" if self._is_unread_result:
                 return f"[a result of {self.tokens:,} tokens]"
             case "message":
-                return message_text(self._body, self._format)
+                return "\n".join(filter(None, map(piece_text, self.pieces)))
+            case "field" if self.document is not None:
+                return f"{_field_text(entry['name'], entry['value'])}\n{self.document}"
             case "field":
                 return _field_text(entry["name"], entry.get("value"))
             case "summary":
@@ -115,9 +167,6 @@ class Row:
             case "retention":
                 return "Kept for ever." if entry["days"] == FOREVER else f"Kept for {entry['days']} days."
         return as_text(entry.get("metadata", ""))
-
-    def matches(self, search: str) -> bool:
-        return search == self.entry.get("request") or search.casefold() in self.text.casefold()
 
     def to_dict(self) -> dict[str, Any]:
         place = {"version": self.version, "id": self.id, "rewound": self.is_rewound}
@@ -151,7 +200,25 @@ class Rows:
             contents = await self.log.artifacts(self.page, (row.entry["artifact"] for row in to_fetch))
             for row in to_fetch:
                 row.entry["message"]["content"] = contents[row.entry["artifact"]]
-            yield rows
+            yield await self._with_documents(rows) if whole else rows
+
+    async def following(self, version: int) -> AsyncGenerator[Row, None]:
+        """Yields the rows after a version, oldest first. A caller that stops early has read little."""
+        step = _FIRST_STEP
+        while version < self.latest:
+            for row in await self.between(version + 1, version + step):
+                yield row
+            version += step
+            step = min(2 * step, ENTRIES_PER_READ)
+
+    async def preceding(self, version: int, *, whole: bool = False) -> AsyncGenerator[Row, None]:
+        """Yields the rows before a version, newest first. A caller that stops early has read little."""
+        step = _FIRST_STEP
+        while version > 1:
+            for row in reversed(await self.between(version - step, version - 1, whole=whole)):
+                yield row
+            version -= step
+            step = min(2 * step, ENTRIES_PER_READ)
 
     async def at(self, versions: Iterable[int]) -> dict[int, Row]:
         """Returns the rows of these versions, by version."""
@@ -159,17 +226,9 @@ class Rows:
         rows = [row for span in spans_over(wanted) for row in await self.between(span[0], span[-1])]
         return {row.version: row for row in rows if row.version in wanted}
 
-    async def last(self, count: int, before: int, containing: str = "") -> list[Row]:
-        """Returns the newest `count` rows before a version that match `containing`, oldest first."""
-        if not containing:
-            return await self.between(before - count, before - 1)
-        found: list[Row] = []
-        for end in range(before - 1, 0, -ENTRIES_PER_READ):
-            rows = await self.between(end - ENTRIES_PER_READ + 1, end, whole=True)
-            found = [row for row in rows if row.matches(containing)] + found
-            if len(found) >= count:
-                break
-        return found[-count:]
+    async def _with_documents(self, rows: list[Row]) -> list[Row]:
+        texts = await self.log.artifacts(self.page, filter(None, (row.document_artifact for row in rows)))
+        return [replace(row, document=texts[row.document_artifact]) if row.document_artifact else row for row in rows]
 
     def _row(self, record: StoredEntry) -> Row:
         entry = unpack(record.body)
@@ -186,9 +245,9 @@ class Rows:
         return Row(record.version, record.id, at, entry, is_rewound)
 
 
-def message_text(body: Body, format: Format = "chat") -> str:
+def piece_text(piece: NeutralMessage) -> str:
     """Returns a message's text, with its calls and a mark for each part that is no text."""
-    return "\n".join(filter(None, (line for piece in read(body, format) for line in _lines_of(piece))))
+    return "\n".join(filter(None, _lines_of(piece)))
 
 
 def _lines_of(message: NeutralMessage) -> Iterator[str]:

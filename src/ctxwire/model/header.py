@@ -89,7 +89,8 @@ class Overview:
 
     `version` is that of its newest entry, and `status` is "active", "suspended" or "closed". `retention` is what
     `set_retention()` gave it, or None. `turn_count` counts user messages and `tokens_used` the tokens of all messages,
-    rewound ones included.
+    rewound ones included. `title` is what `set_title()` gave it, or else the start of its first user message, or "".
+    `labels` are in alphabetical order.
     """
 
     conversation_id: str
@@ -101,6 +102,8 @@ class Overview:
     updated_at: datetime
     turn_count: int
     tokens_used: int
+    title: str
+    labels: list[str]
 
 
 @dataclass(frozen=True, slots=True)

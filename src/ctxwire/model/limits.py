@@ -14,6 +14,8 @@ WRITE_ID_LENGTH = 16
 # A conversation must fit one Redis server, and the memory of a process that reads it. These bytes are compressed.
 CONVERSATION_BYTES = 2**30
 CONVERSATION_ENTRIES = 200_000
+# Each row of a list has all of its labels.
+MOST_LABELS = 16
 
 
 def check_limit(what: str, amount: int, unit: str, limit: int) -> None:

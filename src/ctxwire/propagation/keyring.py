@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Self
 
 from ctxwire.errors import InvalidConfig, InvalidInput, InvalidToken
-from ctxwire.model.identity import DEFAULT_TENANT, Identity, check_conversation_id
+from ctxwire.model.identity import CHILD_MARK, DEFAULT_TENANT, Identity, check_conversation_id
 from ctxwire.model.values import check_number
 from ctxwire.propagation.keys import HOW_TO_MAKE_ONE, Key, KeyMaterial, load_key, parse_keys
 from ctxwire.propagation.signed_identity import IDENTITY_NOUN, SignedIdentity, decode_identity
@@ -150,7 +150,8 @@ class Keyring:
         header, separator, proof = signature.partition("..")
         if not separator:
             raise InvalidToken("The context token has no signature of the form header..signature.")
-        self._signer.check(header, token, proof)
+        claimed, _, _ = token.partition(CHILD_MARK)
+        self._signer.check(header, claimed, proof)
         claims = decode_token(token, signature)
         if claims.exp is None:
             raise InvalidToken("A signed context token must have an exp claim.")

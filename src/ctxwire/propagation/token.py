@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from pydantic.alias_generators import to_camel
 
 from ctxwire.errors import InvalidToken
-from ctxwire.model.identity import ID_PATTERN
+from ctxwire.model.identity import CHILD_MARK, ID_PATTERN, ID_WITH_CHILDREN
 
 CONTEXT_HEADER_PREFIX = "x-ai-context-"
 TOKEN_HEADER = "X-AI-Context-Token"
@@ -121,9 +121,25 @@ def read_claims(validate: Callable[[bytes], Any], encoded: str, noun: str) -> An
 
 def decode_token(encoded: str, signature: str) -> ContextToken:
     """Reads the claims, and checks nothing but their form."""
-    token: ContextToken = read_claims(_validate, encoded, TOKEN_NOUN)
+    claims, mark, children = encoded.partition(CHILD_MARK)
+    token: ContextToken = read_claims(_validate, claims, TOKEN_NOUN)
+    if mark:
+        child_id = token.conversation_id + mark + children
+        if not ID_WITH_CHILDREN.fullmatch(child_id):
+            raise InvalidToken("The name of a child, after the context token, has the wrong form.")
+        object.__setattr__(token, "conversation_id", child_id)
     object.__setattr__(token, "_wire", (encoded, signature))
     return token
+
+
+def token_within(token: ContextToken, conversation_id: str) -> ContextToken:
+    """Returns the same token for another member of its conversation's family.
+
+    A child's name follows the signed claims. So any service can add one, and one that knows no children refuses it.
+    """
+    claims, _, _ = token.headers[TOKEN_HEADER].partition(CHILD_MARK)
+    _, mark, children = conversation_id.partition(CHILD_MARK)
+    return decode_token(claims + mark + children, token.headers.get(SIGNATURE_HEADER, ""))
 
 
 def has_expired(claims: Claims, leeway: float) -> bool:

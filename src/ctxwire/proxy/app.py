@@ -25,11 +25,13 @@ from ctxwire.proxy.auth.entrance import Entrance, ModelEntrance
 from ctxwire.proxy.auth.forward_auth import ForwardAuth, grant
 from ctxwire.proxy.auth.logins import Logins
 from ctxwire.proxy.chat.alias_keys import AliasKeys
+from ctxwire.proxy.chat.background.runner import Runner
+from ctxwire.proxy.chat.calling import OMITTED_HEADER
 from ctxwire.proxy.chat.dialects.completions.dialect import Completions
 from ctxwire.proxy.chat.dialects.messages.dialect import Messages
 from ctxwire.proxy.chat.dialects.responses.dialect import Responses
 from ctxwire.proxy.chat.models.models import Models
-from ctxwire.proxy.chat.pipeline import OMITTED_HEADER, ChatPipeline
+from ctxwire.proxy.chat.pipeline import ChatPipeline
 from ctxwire.proxy.config import Config, Route
 from ctxwire.proxy.config_file import errors_at
 from ctxwire.proxy.errors import Forbidden
@@ -73,6 +75,7 @@ class Gateway:
         self._own_store = open_store(config.store) if config.store and not store else None
         self._store = store or self._own_store
         self._upstreams = Upstreams(config.connect_timeout)
+        self._runner = Runner()
         self._trusted_proxies = [ip_network(network) for network in config.trusted_proxies]
         self._origins = [origin.lower() for origin in config.allowed_origins]
 
@@ -148,7 +151,7 @@ class Gateway:
         with_history = partial(
             entrance, app_id=shared.app_id, scenario_id=shared.scenario_id, ttl=self._config.token_ttl
         )
-        pipeline = partial(ChatPipeline, models=models, store=store, alias_keys=self._alias_keys)
+        pipeline = partial(ChatPipeline, models=models, store=store, alias_keys=self._alias_keys, runner=self._runner)
         endpoints = {
             "/v1/chat/completions": with_history(pipeline(Completions())),
             "/v1/responses": with_history(StoredResponses(pipeline(Responses()), models, store)),
@@ -191,6 +194,7 @@ class Gateway:
             async with self._metrics.listening():
                 yield
         finally:
+            self._runner.cancel_all()
             await _wait_for_cancelled_requests()
             await self._upstreams.close()
             if self._own_store:

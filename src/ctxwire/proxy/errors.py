@@ -3,7 +3,7 @@
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from ctxwire.errors import CtxwireError
+from ctxwire.errors import CtxwireError, TurnLost
 
 
 class Forbidden(CtxwireError):
@@ -22,6 +22,16 @@ class RequestTimeout(CtxwireError):
     """The caller stopped sending its body."""
 
     status = 408
+
+
+class AnswerStopped(TurnLost):
+    """Someone stopped an answer that is not streamed, so there is none."""
+
+
+class TooManyResponses(CtxwireError):
+    """The process runs as many responses in the background as it may."""
+
+    status = 429
 
 
 class BadGateway(CtxwireError):

@@ -102,6 +102,11 @@ class Aliases:
         return keyed_digest(self._key, value, TAG_LETTERS)
 
 
+def without_tags(text: str) -> str:
+    """Returns the text with plain placeholders for its aliases."""
+    return _ALIAS.sub(r"[\1]", text)
+
+
 def keyed_digest(key: bytes, text: str, length: int) -> str:
     """Returns a digest in letters, since digits could be taken for personal data again."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), key=key, digest_size=length).digest()

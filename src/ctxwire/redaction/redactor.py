@@ -8,6 +8,8 @@ from ctxwire.redaction.edits import Edit, Span, applied, merged
 from ctxwire.redaction.emails import find_emails
 from ctxwire.redaction.json_text import Search, find_edits
 from ctxwire.redaction.search_form import search_form
+from ctxwire.redaction.unfinished import settled_length
+from ctxwire.words import common_start
 
 # A finder takes a text and the JSON keys that it is under.
 _Finder = Callable[[str, str], Iterable[Span]]
@@ -64,6 +66,16 @@ class Redactor:
         if not isinstance(text, str):
             raise InvalidInput(f"The text to redact must be a str, not {type(text).__name__}.")
         return settled(text, self.search)
+
+    def text_so_far(self, text: str) -> str:
+        """Returns the redacted start of a text that will go on, less the end that could still become a match.
+
+        Args:
+            text: All of the text that has come so far.
+        """
+        end = settled_length(text, (pattern for _, pattern in self._patterns))
+        # Where the cut divides a match, the two differ from its start.
+        return common_start(self.text(text[:end]), self.text(text))
 
     def _search(self, text: str, keys: str) -> list[Edit]:
         """Returns the edits that a plain text needs."""

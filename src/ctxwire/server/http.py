@@ -1,22 +1,24 @@
 """Serves the operations over HTTP."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import pydantic_core
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ctxwire.asgi.event_stream import written_events
+from ctxwire.asgi.kept_alive import KeptAlive
 from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import current_conversation
 from ctxwire.errors import InvalidInput
 from ctxwire.model.limits import check_limit
 from ctxwire.model.values import parse_json
 from ctxwire.server.operations import LARGEST_REQUEST, OPERATIONS, Job, Operation
-from ctxwire.server.shapes import Asked
+from ctxwire.server.shapes import Asked, Event
 
 
 def routes(queue: ResultQueue | None) -> list[Route]:
@@ -60,40 +62,70 @@ class _Endpoint:
 
         # Reversed, so that the first of a repeated header counts.
         headers = dict(reversed(scope["headers"]))
-        if operation.has_body:
-            body = await _read_body(receive, announced_size=int(headers.get(b"content-length", 0)))
-            if body is None:
-                return
-            asked = operation.parse(parse_json("The body", body or b"{}"))
-        else:
-            asked = _parse_url(operation, Request(scope))
-
         key = headers.get(b"idempotency-key")
         job = Job(current_conversation(), None if key is None else key.decode("latin-1"), self._queue)
-        await _send_json(send, operation.status, await operation.run(job, asked))
+        if operation.streams == "answers":
+            last_id = {"after": headers[b"last-event-id"].decode("latin-1")} if headers.get(b"last-event-id") else {}
+            answers = operation.run(job, _parse_url(operation, Request(scope), last_id))
+            return await KeptAlive(written_events(answers, _as_event))(scope, receive, send)
+
+        try:
+            if operation.streams == "requests":
+                asked: object = (operation.parse(parse_json("A line", line)) async for line in _read_lines(receive))
+            elif operation.has_body:
+                body = await _read_body(receive, announced_size=int(headers.get(b"content-length", 0)))
+                asked = operation.parse(parse_json("The body", body or b"{}"))
+            else:
+                asked = _parse_url(operation, Request(scope), {})
+            answer = await operation.run(job, asked)
+        except ClientDisconnect:
+            return None
+        return await _send_json(send, operation.status, answer)
 
 
-async def _read_body(receive: Receive, announced_size: int) -> bytes | None:
-    """Returns the whole body, or None if the caller has left."""
+def _as_event(event: Event) -> tuple[str, str, Event]:
+    return event["id"], event["kind"], event
+
+
+async def _read_body(receive: Receive, announced_size: int) -> bytes:
     check_limit("The body", announced_size, "bytes", LARGEST_REQUEST)
     body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            return None
-        body += message.get("body", b"")
-        check_limit("The body so far", len(body), "bytes", LARGEST_REQUEST)
-        if not message.get("more_body"):
-            return bytes(body)
+    while await _read_more(receive, body):
+        pass
+    return bytes(body)
 
 
-def _parse_url(operation: Operation, request: Request) -> Asked:
+async def _read_lines(receive: Receive) -> AsyncIterator[bytes]:
+    """Yields each line that is not blank, as soon as it has arrived."""
+    body = bytearray()
+    start = 0
+    has_more = True
+    while has_more:
+        searched = len(body)
+        has_more = await _read_more(receive, body)
+        end = max(body.rfind(b"\n", searched) + 1, start) if has_more else len(body)
+        for line in filter(bytes.strip, bytes(body[start:end]).split(b"\n")):
+            yield line
+        start = end
+
+
+async def _read_more(receive: Receive, body: bytearray) -> bool:
+    """Adds the next piece to the body, and returns whether another follows."""
+    message = await receive()
+    if message["type"] != "http.request":
+        raise ClientDisconnect
+    body += message.get("body", b"")
+    check_limit("The body so far", len(body), "bytes", LARGEST_REQUEST)
+    return bool(message.get("more_body"))
+
+
+def _parse_url(operation: Operation, request: Request, from_headers: Mapping[str, str]) -> Asked:
     pairs = [*request.query_params.multi_items(), *request.path_params.items()]
     given = dict(pairs)
     if len(given) < len(pairs):
         raise InvalidInput("A parameter is given twice.")
     # A URL has only text, which must be converted to numbers.
-    return operation.parse(given, strict=False)
+    return operation.parse({**given, **from_headers}, strict=False)
 
 
 async def _send_json(send: Send, status: int, answer: object) -> None:

@@ -73,7 +73,8 @@ def _describe_operation(operation: Operation, references: dict[type, Schema]) ->
     if not operation.has_body:
         parameters += _url_parameters(operation, request_schema)
 
-    responses = {str(operation.status): {"description": "Done.", "content": _as_json(references[operation.gives])}}
+    given = _content(references[operation.gives], "text/event-stream" if operation.streams == "answers" else None)
+    responses: Schema = {str(operation.status): {"description": "Done.", "content": given}}
     for status in _FAULTS:
         responses[str(status)] = {"$ref": f"#/components/responses/{status}"}
 
@@ -85,11 +86,15 @@ def _describe_operation(operation: Operation, references: dict[type, Schema]) ->
     }
     if operation.has_body:
         has_required_fields = "required" in request_schema
-        described["requestBody"] = {"required": has_required_fields, "content": _as_json(references[operation.takes])}
+        taken = _content(references[operation.takes], "application/jsonl" if operation.streams == "requests" else None)
+        described["requestBody"] = {"required": has_required_fields, "content": taken}
     return described
 
 
-def _as_json(schema: Schema) -> Schema:
+def _content(schema: Schema, stream_type: str | None) -> Schema:
+    """OpenAPI 3.1 cannot describe the items of a stream, so their schema is in an extension."""
+    if stream_type:
+        return {stream_type: {"schema": {"type": "string"}, "x-itemSchema": schema}}
     return {"application/json": {"schema": schema}}
 
 

@@ -1,9 +1,10 @@
 """The server's operations, each a thin call on the current conversation. HTTP and gRPC both serve this list."""
 
+import asyncio
 import base64
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_type_hints
 
 from pydantic import ValidationError
 
@@ -11,17 +12,20 @@ from ctxwire.assembly.prompt import Budget
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.messages.writer import Appended
 from ctxwire.conversation.queue.result_queue import ResultQueue
-from ctxwire.counting import as_text
 from ctxwire.errors import BudgetTooSmall, CtxwireError, InvalidInput
-from ctxwire.formats.tool_calls import ToolCall, pair_calls, version_of
+from ctxwire.formats.tool_calls import pair_calls, version_of
 from ctxwire.model.header import Document
-from ctxwire.server import shapes
+from ctxwire.server import describe, shapes
 
-F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+F = TypeVar("F", bound=Callable[..., Any])
+# Which side of an operation is a stream of its shape, if either is.
+Streams = Literal["requests", "answers", None]
 
 ROOT = "/v1/conversation"
 # In bytes: the largest write, with room for base64.
 LARGEST_REQUEST = 64 * 2**20
+# How often a reply that waits for its next piece looks whether it was stopped.
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class NotFound(CtxwireError):
@@ -47,7 +51,8 @@ class Operation(NamedTuple):
     takes_key: bool
     takes: type[shapes.Asked]
     gives: type
-    run: Callable[[Job, Any], Awaitable[Any]]
+    run: Callable[[Job, Any], Any]
+    streams: Streams
 
     @property
     def name(self) -> str:
@@ -71,12 +76,16 @@ class Operation(NamedTuple):
 OPERATIONS: list[Operation] = []
 
 
-def _operation(method: str, path: str, *, status: int = 200, takes_key: bool = False) -> Callable[[F], F]:
+def _operation(
+    method: str, path: str, *, status: int = 200, takes_key: bool = False, streams: Streams = None
+) -> Callable[[F], F]:
     """Adds a function to OPERATIONS. Its annotations give the shapes, and its docstring the summary in OpenAPI."""
 
     def register(run: F) -> F:
         _job, takes, gives = get_type_hints(run).values()
-        OPERATIONS.append(Operation(method, ROOT + path, status, takes_key, takes, gives, run))
+        takes = get_args(takes)[0] if streams == "requests" else takes
+        gives = get_args(gives)[0] if streams == "answers" else gives
+        OPERATIONS.append(Operation(method, ROOT + path, status, takes_key, takes, gives, run, streams))
         return run
 
     return register
@@ -88,6 +97,8 @@ async def get_conversation(job: Job, _: shapes.Asked) -> shapes.Overview:
     header = await job.conversation.header()
     return {
         "conversation_id": header.conversation_id,
+        "title": header.title,
+        "labels": header.labels,
         "version": header.version,
         "status": header.status,
         "turn_count": header.turn_count,
@@ -108,28 +119,68 @@ async def append(job: Job, asked: shapes.Append) -> shapes.Appended:
     )
     if done.tool_calls and any(message.get("role") != "assistant" for message in asked.messages):
         done = await _with_results(job.conversation, done)
-    return _describe_write(done)
+    return describe.write(done)
 
 
 @_operation("GET", "/messages")
 async def list_messages(job: Job, asked: shapes.Range) -> shapes.Messages:
     """Returns the messages between two versions, or the last few of them, oldest first."""
     found = await job.conversation.messages(last=asked.last, after=asked.after, before=asked.before)
-    entries: list[shapes.Entry] = [
-        {
-            "id": message.id,
-            "version": message.version,
-            "at": message.at.isoformat(),
-            "tokens": message.tokens,
-            "format": message.format,
-            "metadata": message.metadata,
-            "service": message.service,
-            "actor_id": message.actor_id,
-            "request_id": message.request_id,
-        }
-        for message in found
-    ]
-    return {"messages": [message.body for message in found], "entries": entries}
+    return describe.messages(found)
+
+
+@_operation("GET", "/answers")
+async def list_answers(job: Job, asked: shapes.Version) -> shapes.Messages:
+    """Returns all the answers that a question has had, also those that a regeneration has hidden."""
+    return describe.messages(await job.conversation.answers_to(asked.version))
+
+
+@_operation("PUT", "/title")
+async def set_title(job: Job, asked: shapes.Title) -> shapes.Nothing:
+    """Sets the title. With none, it is again the start of the first user message."""
+    await job.conversation.set_title(asked.title)
+    return {}
+
+
+@_operation("POST", "/labels")
+async def change_labels(job: Job, asked: shapes.Labels) -> shapes.Nothing:
+    """Removes some labels, and then adds some."""
+    if asked.remove:
+        await job.conversation.remove_labels(*asked.remove)
+    if asked.add:
+        await job.conversation.add_labels(*asked.add)
+    return {}
+
+
+@_operation("POST", "/reply", takes_key=True, streams="requests")
+async def reply(job: Job, pieces: AsyncIterator[shapes.Piece]) -> shapes.Replied:
+    """Stores an answer that arrives piece by piece, and shows it to its followers. It answers early after a stop."""
+    first = await anext(pieces, None)
+    async with job.conversation.reply(key=job.key, metadata=first.metadata if first else None) as answer:
+        piece = first
+        while piece:
+            answer.add(piece.chunk)
+            reading = asyncio.ensure_future(anext(pieces, None))
+            try:
+                # The caller may be waiting for a silent model, and must hear of a stop all the same.
+                while not (reading.done() or answer.stopped):
+                    await asyncio.wait([reading], timeout=_SECONDS_BETWEEN_LOOKS)
+            finally:
+                reading.cancel()
+            piece = None if answer.stopped else reading.result()
+    return {"stopped": answer.stopped, "stored": describe.write(answer.stored) if answer.stored else None}
+
+
+@_operation("GET", "/events", streams="answers")
+def follow(job: Job, asked: shapes.Follow) -> AsyncGenerator[shapes.Event, None]:
+    """Sends each new message, and the chunks of an answer under way. Over HTTP, these are server-sent events."""
+    return describe.events(job.conversation.follow(after=asked.after, until_idle=asked.until_idle))
+
+
+@_operation("POST", "/stop")
+async def stop(job: Job, _: shapes.Asked) -> shapes.Stopped:
+    """Ends the answer under way, and waits until what it has said is stored."""
+    return {"stopped": await job.conversation.stop()}
 
 
 @_operation("POST", "/assemble")
@@ -194,7 +245,7 @@ async def remove_document(job: Job, asked: shapes.DocumentId) -> shapes.Changed:
 async def add_tool_result(job: Job, asked: shapes.Result) -> shapes.Appended:
     """Records the result of a call."""
     done = await job.conversation.add_tool_result(**_result_arguments(asked), key=job.key)
-    return _describe_write(done)
+    return describe.write(done)
 
 
 @_operation("POST", "/tool-events", status=202, takes_key=True)
@@ -209,7 +260,7 @@ async def publish_tool_result(job: Job, asked: shapes.Result) -> shapes.Publishe
 async def list_tool_calls(job: Job, asked: shapes.Patience) -> shapes.Calls:
     """Returns the newest turn's calls in order, once each has a result or the wait is over."""
     calls = await job.conversation.wait_for_results(timeout=asked.wait)
-    return {"tool_calls": [_describe_call(call) for call in calls]}
+    return {"tool_calls": [describe.call(call) for call in calls]}
 
 
 @_operation("GET", "/artifacts/{id}")
@@ -271,20 +322,3 @@ async def _with_results(conversation: Conversation, done: Appended) -> Appended:
     written = await conversation.messages(after=first_version - 1, before=done.version + 1)
     results = {call.ref: call.result for calls in pair_calls(written).values() for call in calls}
     return replace(done, tool_calls=[replace(call, result=results.get(call.ref)) for call in done.tool_calls])
-
-
-def _describe_write(done: Appended) -> shapes.Appended:
-    calls = [_describe_call(call) for call in done.tool_calls]
-    return {"version": done.version, "replayed": done.replayed, "tool_calls": calls}
-
-
-def _describe_call(call: ToolCall) -> shapes.Call:
-    return {
-        "ref": call.ref,
-        "id": call.id,
-        "name": call.name,
-        "arguments": None if call.arguments is None else as_text(call.arguments),
-        "sequence": call.sequence,
-        "status": call.result.status if call.result and call.result.status else "open",
-        "artifact_id": call.result.artifact_id if call.result else None,
-    }

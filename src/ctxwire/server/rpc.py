@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -69,13 +69,27 @@ def _handler(operation: Operation, method: Any, protos: Any, queue: ResultQueue 
     request_class = getattr(protos, method.input_type.name)
     answer_class = getattr(protos, method.output_type.name)
 
-    async def handle(request: Any, call: Any) -> Any:
+    def start(given: Any, call: Any) -> Any:
         key = dict(call.invocation_metadata()).get("idempotency-key")
         job = Job(current_conversation(), key, queue)
-        answer = await operation.run(job, operation.parse(_from_proto(request)))
-        return answer_class(**_to_proto(answer, method.output_type))
+        if operation.streams == "requests":
+            return operation.run(job, (operation.parse(_from_proto(each)) async for each in given))
+        return operation.run(job, operation.parse(_from_proto(given)))
 
-    return grpc.unary_unary_rpc_method_handler(handle, request_class.FromString, answer_class.SerializeToString)
+    async def answer_once(given: Any, call: Any) -> Any:
+        return answer_class(**_to_proto(await start(given, call), method.output_type))
+
+    async def answer_often(given: Any, call: Any) -> AsyncIterator[Any]:
+        async with aclosing(start(given, call)) as answers:
+            async for answer in answers:
+                yield answer_class(**_to_proto(answer, method.output_type))
+
+    make, handle = {
+        None: (grpc.unary_unary_rpc_method_handler, answer_once),
+        "requests": (grpc.stream_unary_rpc_method_handler, answer_once),
+        "answers": (grpc.unary_stream_rpc_method_handler, answer_often),
+    }[operation.streams]
+    return make(handle, request_class.FromString, answer_class.SerializeToString)
 
 
 def http_name(field: Any) -> str:

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 from typing_extensions import TypedDict
 
+from ctxwire.conversation.live.events import EVENT_ID
 from ctxwire.conversation.tools.result_parts import LEAST_TRANSIENT_BUDGET
 from ctxwire.formats.neutral import Format
 from ctxwire.model.header import DocumentKind, Status
-from ctxwire.model.limits import WRITE_ENTRIES
+from ctxwire.model.limits import MOST_LABELS, WRITE_ENTRIES
 from ctxwire.model.messages import ResultStatus
 
 # Many languages read a JSON number as a double, which cannot hold every integer from here on.
@@ -74,6 +75,7 @@ _WHOLE = BeforeValidator(_int_if_whole)
 Count = Annotated[int, Field(ge=0, lt=_INTEGER_BOUND), _WHOLE]
 Wait = Annotated[float, Field(ge=0, le=_LONGEST_WAIT, description="Seconds.")]
 CallRef = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,14}\.[A-Za-z0-9_-]+\.[0-9]{1,6}$", description="A call's ref.")]
+EventId = Annotated[str, Field(pattern=f"^{EVENT_ID}$")]
 Base64 = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
 
 
@@ -93,6 +95,31 @@ class Range(Asked):
     last: Count | None = None
     after: Count = Field(0)
     before: Count | None = None
+
+
+class Version(Asked):
+    version: Count = Field(description="That of a question, or of one of its answers.")
+
+
+class Title(Asked):
+    title: Name | None = None
+
+
+class Labels(Asked):
+    add: list[Name] = Field([], max_length=MOST_LABELS)
+    remove: list[Name] = []
+
+
+class Piece(Asked):
+    """Over HTTP, each is one line of the body."""
+
+    chunk: str | Json = Field(description="Text, or a stream event of Chat Completions, Responses or Anthropic.")
+    metadata: Json | None = Field(None, description="Goes on the message. Only the first piece's is read.")
+
+
+class Follow(Asked):
+    after: EventId | None = Field(None, description="An event's id, or a version. The header Last-Event-ID wins.")
+    until_idle: bool = Field(False, description="Ends with the turn and the answer that are under way.")
 
 
 class Document(Asked):
@@ -194,6 +221,30 @@ class Messages(TypedDict):
     entries: list[Entry]
 
 
+class Replied(TypedDict):
+    """`stored` is null if nothing was said."""
+
+    stopped: bool
+    stored: Appended | None
+
+
+class Stopped(TypedDict):
+    """It says whether a turn or an answer was under way."""
+
+    stopped: bool
+
+
+class Event(TypedDict):
+    """Only the kind "message" has `message` and `entry`."""
+
+    id: str
+    kind: Literal["chunk", "message", "discard", "rewind"]
+    version: int
+    text: str
+    message: NotRequired[Json]
+    entry: NotRequired[Entry]
+
+
 class Prompt(TypedDict):
     """For Responses, `messages` is the `input`. Only Anthropic's has a `system`."""
 
@@ -205,6 +256,8 @@ class Prompt(TypedDict):
 
 class Overview(TypedDict):
     conversation_id: str
+    title: str
+    labels: list[str]
     version: int
     status: Status
     turn_count: int

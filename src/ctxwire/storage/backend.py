@@ -21,9 +21,10 @@ from ctxwire.errors import (
     VersionConflict,
 )
 from ctxwire.model import limits
-from ctxwire.model.identity import Address
+from ctxwire.model.identity import CHILD_MARK, Address
 from ctxwire.storage.indexes import IndexName, IndexWrite
-from ctxwire.storage.names import user_key
+from ctxwire.storage.live import Live
+from ctxwire.storage.names import parse_address, user_key
 from ctxwire.storage.records import DAY, FOREVER, NEVER, Commit, Effects, Head, StoredEntry, Tip
 
 FORMAT_VERSION = 1
@@ -88,6 +89,8 @@ class Write(NamedTuple):
     expect_version: int | None
     # The id of the entry that set each field, and "" for one that is not set.
     expect_fields: Mapping[str, str]
+    # The draft whose answer it stores, and which it deletes.
+    draft_id: str | None = None
 
     def as_commit(self, after_version: int, now: int) -> Commit:
         """Returns the records that this write becomes when it is put after `after_version`."""
@@ -189,9 +192,26 @@ class Found(NamedTuple):
         """Where it stands in a listing."""
         return self.head["updated_at"], self.name
 
+    @property
+    def is_child(self) -> bool:
+        return CHILD_MARK in self.address and CHILD_MARK in parse_address(self.address).conversation_id
+
+
+class Glance(NamedTuple):
+    """What a listing reads of a conversation beside its head."""
+
+    fields: dict[str, StoredEntry]
+    entries: list[StoredEntry]
+    # As in a head that `read` returns.
+    rewinds: str
+
 
 class Backend(Protocol):
     """Each call is safe to repeat, and raises StoreUnavailable if it has no answer in time."""
+
+    @property
+    def live(self) -> Live:
+        """The answers under way."""
 
     async def write(self, name: str, write: Write) -> Receipt:
         """Checks the key first, then the turn and the expectations. Writes all, or nothing."""
@@ -243,8 +263,16 @@ class Backend(Protocol):
         Their tenant is not known either, so a tenant's count is that of all.
         """
 
-    async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
-        """Returns those changed at `since` or later whose place is below `before`, highest first."""
+    async def newest(
+        self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int, field: str | None = None
+    ) -> list[Found]:
+        """Returns those changed at `since` or later whose place is below `before`, highest first.
+
+        It leaves out children and, with `field`, those that lack that field.
+        """
+
+    async def glances(self, found: Sequence[Found], fields: Sequence[str], entries: int) -> list[Glance]:
+        """Returns these fields and so many first entries of each that `newest` has found, all in one round trip."""
 
     async def changed_since(self, scope: Scope, since: int) -> list[Found]:
         """Returns all of a user's that changed at `since` or later. It costs little for each of the others."""

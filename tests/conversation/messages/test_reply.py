@@ -4,7 +4,7 @@ import anyio
 import pytest
 from openai.types.chat import ChatCompletionChunk
 
-from ctxwire import InvalidInput, TurnLost
+from ctxwire import InvalidInput
 from tests.support.chat import assistant, calling, contents
 
 
@@ -90,8 +90,8 @@ async def test_a_cancelled_reply_is_stored_before_its_turn_ends(conversation, ri
 
 async def test_a_reply_under_a_lost_turn_is_not_stored(conversation, rival):
     async with conversation.turn(), rival.turn(take_over=True):
-        with pytest.raises(TurnLost):
-            await streamed(conversation, "stale")
+        # A take-over is a stop, so the block ends with no error.
+        await streamed(conversation, "stale")
     assert await contents(conversation) == []
 
 

@@ -6,9 +6,10 @@ from functools import partial
 
 import anyio
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from ctxwire.formats.answers.words import words_in
 from tests.formats.judges import rules
 from tests.formats.judges.writers import WRITERS, Output
 
@@ -41,6 +42,7 @@ def stream_of(events):
 class Provider:
     """Each step of `script` is a response, "wait", "break", or the fields of an `Output`, or a function for them.
 
+    With the field "halts", a stream waits for `go_on` after its first words.
     `refuses` gets each request as text, and may return a response.
     """
 
@@ -92,7 +94,9 @@ class Provider:
             await anyio.to_thread.run_sync(self.go_on.wait)
         fields = step(json.dumps(body)) if callable(step) else step if isinstance(step, dict) else {}
         usual = {"text": f"A{number}", "reasoning": None, "seal": f"seal{number}", "searched": False, "calls": []}
-        output = Output(number, **usual | fields)
+        fields = usual | fields
+        halts = fields.pop("halts", False)
+        output = Output(number, **fields)
         if not body.get("stream"):
             return JSONResponse(WRITERS[api].whole(output) | {"usage": USAGES[api]})
         events = list(WRITERS[api].events(output))
@@ -100,7 +104,15 @@ class Provider:
             events[-1]["response"] = events[-1]["response"] | {"usage": USAGES[api]}
         elif api == "chat":
             events.append({"choices": [], "usage": USAGES[api]})
+        if halts:
+            return StreamingResponse(self._halting(events), media_type="text/event-stream")
         return stream_of(events[:-2] if step == "break" else events)
+
+    async def _halting(self, events):
+        middle = next(index for index, event in enumerate(events) if words_in(event)) + 1
+        yield stream_of(events[:middle]).body
+        await anyio.to_thread.run_sync(self.go_on.wait)
+        yield stream_of(events[middle:]).body
 
     async def _note(self, request):
         self.headers = request.headers

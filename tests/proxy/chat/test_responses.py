@@ -256,7 +256,7 @@ def test_a_compaction_stands_for_its_history(sdk, provider, name):
         ({"tools": [{"type": "web_search"}]}, "no tool of the type 'web_search'"),
         ({"tools": [{"type": "function"}]}, "lacks a field"),
         ({"tools": [1]}, "lacks a field"),
-        ({"background": True}, "background"),
+        ({"background": True, "store": False}, "background"),
         ({"prompt": {"id": "p"}}, "no stored prompts"),
         ({"input": None}, 'needs "input"'),
         ({"input": 5}, "input must be"),

@@ -169,7 +169,7 @@ async def test_a_url_of_the_wrong_kind_says_which_is_right(tmp_path):
             "redis://" + ",".join(node.address for node in servers.nodes): "not part of a Cluster",
             servers.replica().url: "read only",
         }.items():
-            async with Store.from_url(url, timeout=1) as store:
+            async with Store.from_url(url, timeout=2) as store:
                 with pytest.raises(StoreUnavailable, match=cause):
                     await alice(store).append(user("a"))
 

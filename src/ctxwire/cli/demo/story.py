@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ctxwire.cli.demo.deployment import APPS, Deployment
 from ctxwire.cli.demo.inspector import inspecting
+from ctxwire.cli.demo.live_scenes import LiveScenes
 from ctxwire.cli.demo.processes import DemoFailed
 from ctxwire.cli.demo.report import Report
 from ctxwire.counting import TokenCounter
@@ -31,11 +32,14 @@ class Story:
         self._order_id = f"ORD-{100 + secrets.randbelow(300):05d}"
 
     def play(self) -> None:
+        live = LiveScenes(self._deployment, self._report, self._conversation_id, has_model=self._has_model)
         scenes = {
             "Services share one conversation": self._share,
             "A large tool result is compressed": self._compress,
             "A fact from an earlier turn is recalled": self._recall,
             "A retried request gets the stored answer": self._retry,
+            "A client that reloads gets the rest of its answer": live.resume,
+            "A human agent takes over": live.take_over,
             "A forged token is refused": self._forge,
             "Another user with the same conversation id sees nothing": self._isolate,
         }

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from ctxwire.conversation.catalog.exports import export_line
 from ctxwire.conversation.tenants import Tenants
 from ctxwire.errors import ConversationDamaged
+from ctxwire.model.identity import is_within
 from ctxwire.storage.backend import Scope
 from ctxwire.storage.names import parse_address
 
@@ -16,7 +17,7 @@ async def export_all(tenants: Tenants, scope: Scope, conversation_id: str | None
     # Oldest first, so that they list in the same order after an import.
     for each in sorted(found, key=lambda each: each.place):
         address = parse_address(each.address)
-        if conversation_id not in (None, address.conversation_id):
+        if conversation_id and not is_within(address.conversation_id, conversation_id):
             continue
         try:
             line = await export_line(tenants.log_to_look_at(address))

@@ -49,6 +49,7 @@ class ExportedEntry(BaseModel):
     format: Format = "chat"
     prompt: _Answered | None = None
     begins_answer: Literal[True] | None = None
+    draft: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{12}$")] | None = None
 
 
 class ExportedEntity(BaseModel):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from ctxwire.conversation.catalog.export_format import (
     ExportedEntity,
@@ -28,7 +28,7 @@ from ctxwire.formats.answers.objects import dump
 from ctxwire.formats.reader import check_shape
 from ctxwire.model import limits
 from ctxwire.model.entities import Entity
-from ctxwire.model.fields import DOCUMENT, ENTITY, SETTINGS
+from ctxwire.model.fields import DOCUMENT, ENTITY, LABELS, SETTINGS, TITLE
 from ctxwire.model.header import Document, Settings
 from ctxwire.model.identity import Address, checked_address
 from ctxwire.model.limits import WRITE_ID_LENGTH
@@ -36,7 +36,9 @@ from ctxwire.model.values import check_count, to_json
 from ctxwire.storage.backend import Read, Write
 from ctxwire.storage.records import Tip, tip_of
 
-_FIELD_NAME = re.compile("settings|profile|kept_out|(?:state|preference|document|entity|mark):[^\ud800-\udfff]{1,256}")
+_FIELD_NAME = re.compile(
+    "settings|profile|kept_out|title|labels|(?:state|preference|document|entity|mark|label):[^\ud800-\udfff]{1,256}"
+)
 
 
 async def import_all(tenants: Tenants, lines: Iterable[str | bytes]) -> int:
@@ -113,6 +115,7 @@ async def _add(log: Log, change: Change, entry: ExportedEntry, version: int) -> 
             details |= {"at": entry.at and entry.at.isoformat(), "metadata": await scrubber.value(entry.metadata)}
             details |= {"call": entry.call, "duration": entry.duration, "content_type": entry.content_type}
             details |= {"status": entry.status, "transient": entry.transient, "begins_answer": entry.begins_answer}
+            details["draft"] = entry.draft
             details["prompt"] = entry.prompt and entry.prompt.model_dump(exclude_none=True)
             if entry.binary:
                 message["content"] = result_parts.add_binary(change, entry.binary.base64, details, scrubber)
@@ -148,6 +151,8 @@ async def _add_field(log: Log, change: Change, entry_id: str, given: dict[str, A
     if name == SETTINGS:
         # Only to check them.
         Settings(**given["value"])
+    if name in (TITLE, LABELS) and value is not None:
+        TypeAdapter(str if name == TITLE else list[str]).validate_python(value, strict=True)
     if name.startswith(ENTITY) and value is not None:
         exported = ExportedEntity.model_validate(value)
         entity = Entity(exported.type, exported.value, expires_at=exported.expires_at)

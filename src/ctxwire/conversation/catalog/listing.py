@@ -1,19 +1,24 @@
 """Describes conversations: one in full, or many in brief."""
 
+import asyncio
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from ctxwire.conversation.catalog.titles import FIRST_ENTRIES, first_words, messages_among
 from ctxwire.conversation.log import fields
-from ctxwire.conversation.log.entries import check_datetime, to_datetime
+from ctxwire.conversation.log.entries import Author, check_datetime, to_datetime
 from ctxwire.conversation.log.lifecycle import status_of, to_retention
-from ctxwire.errors import InvalidInput
-from ctxwire.model.fields import DOCUMENT, KEPT_OUT, PREFERENCE, PROFILE, SETTINGS, STATE
+from ctxwire.conversation.log.log import Log, LogStore
+from ctxwire.errors import ConversationDamaged, InvalidInput
+from ctxwire.formats.stored import Message
+from ctxwire.model.fields import DOCUMENT, KEPT_OUT, LABEL, LABELS, PREFERENCE, PROFILE, SETTINGS, STATE, TITLE
 from ctxwire.model.header import Header, Listing, Overview, to_settings
 from ctxwire.model.identity import Address
 from ctxwire.model.limits import check_limit
 from ctxwire.model.values import check_count
-from ctxwire.storage.backend import Backend, Found, Page, Scope
+from ctxwire.storage.backend import Found, Glance, Page, Scope
 from ctxwire.storage.names import parse_address
 from ctxwire.storage.records import Head
 
@@ -23,11 +28,13 @@ _LONGEST_PAGE = 1000
 _CURSOR = re.compile(r"([0-9]{1,15})\.([\w:-]{45})", re.ASCII)
 
 
-def to_header(address: Address, page: Page) -> Header:
-    """Describes a conversation in full, from a page that was read with all of its fields."""
+async def to_header(log: Log, page: Page, opening: Sequence[Message] = ()) -> Header:
+    """Describes a conversation in full, from a page with all of its fields and any of its first messages."""
     settings = fields.value_of(page, SETTINGS)
     return Header(
-        **_overview_fields(address, page.head, page.now),
+        **_overview_fields(log.address, page.head, page.now),
+        title=fields.value_of(page, TITLE) or await first_words(log, page, opening),
+        labels=fields.value_of(page, LABELS) or [],
         expires_at=to_datetime(page.head["expires_at"]),
         settings=to_settings(settings) if settings else None,
         state=fields.section(page, STATE),
@@ -39,7 +46,7 @@ def to_header(address: Address, page: Page) -> Header:
 
 
 async def list_conversations(
-    backend: Backend, scope: Scope, changed_since: datetime | None, limit: int, cursor: str | None, now: int
+    logs: LogStore, scope: Scope, changed_since: datetime | None, label: str | None, limit: int, cursor: str | None
 ) -> Listing:
     """Returns one page of the conversations in the scope, the last changed first."""
     check_count("limit", limit)
@@ -50,9 +57,9 @@ async def list_conversations(
     if changed_since is not None:
         since = int(check_datetime("changed_since", changed_since).timestamp() * 1000)
     # One more than the page holds shows whether another page follows.
-    found = await backend.newest(scope, since, check_cursor(cursor), limit + 1)
-    overviews = [to_overview(conversation, now) for conversation in found[:limit]]
-    return Listing(overviews, cursor_after(found, limit))
+    field = None if label is None else fields.field_name(LABEL, label)
+    found = await logs.backend.newest(scope, since, check_cursor(cursor), limit + 1, field)
+    return Listing(await to_overviews(logs, found[:limit]), cursor_after(found, limit))
 
 
 def check_cursor(cursor: str | None) -> tuple[int, str] | None:
@@ -73,8 +80,18 @@ def cursor_after(found: list[Found], limit: int) -> str | None:
     return f"{changed_at}.{name}"
 
 
-def to_overview(found: Found, now: int) -> Overview:
-    return Overview(**_overview_fields(parse_address(found.address), found.head, now))
+async def to_overviews(logs: LogStore, found: Sequence[Found]) -> list[Overview]:
+    async def overview(each: Found, glance: Glance) -> Overview:
+        log = Log(logs, parse_address(each.address), False, Author)
+        page = Page(each.head | {"rewinds": glance.rewinds}, logs.now(), True, [], glance.fields, {})
+        return Overview(
+            **_overview_fields(log.address, each.head, page.now),
+            title=fields.value_of(page, TITLE) or await _title_if_sound(log, page, glance),
+            labels=fields.value_of(page, LABELS) or [],
+        )
+
+    glances = await logs.backend.glances(found, [TITLE, LABELS], FIRST_ENTRIES) if found else []
+    return await asyncio.gather(*map(overview, found, glances))
 
 
 def _overview_fields(address: Address, head: Head, now: int) -> dict[str, Any]:
@@ -89,3 +106,11 @@ def _overview_fields(address: Address, head: Head, now: int) -> dict[str, Any]:
         "turn_count": head["turns"],
         "tokens_used": head["tokens"],
     }
+
+
+async def _title_if_sound(log: Log, page: Page, glance: Glance) -> str:
+    """One damaged conversation must not fail the whole list."""
+    try:
+        return await first_words(log, page, messages_among(glance))
+    except ConversationDamaged:
+        return ""

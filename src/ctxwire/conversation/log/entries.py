@@ -55,6 +55,7 @@ class Change:
         self.resumes = False
         self.expect_fields: dict[str, str] = {}
         self.expect_incarnation: str | None = None
+        self.draft_id: str | None = None
         self.json_size = 0
         self._entries: list[bytes] = []
         self._messages: dict[int, list[NeutralMessage]] = {}
@@ -196,6 +197,7 @@ def to_message(record: StoredEntry, entry: Entry, artifacts: Mapping[str, Any]) 
         unread=unread,
         answered=Answered.of(entry["prompt"]) if "prompt" in entry else None,
         begins_answer="begins_answer" in entry,
+        draft_id=entry.get("draft"),
         shared_metadata=entry.get("metadata", {}),
         actor_id=entry.get("actor"),
         service=entry.get("service"),

@@ -10,8 +10,9 @@ from ctxwire.conversation.log.entries import Change, Entry
 from ctxwire.conversation.log.lifecycle import status_of
 from ctxwire.conversation.log.log import Log
 from ctxwire.errors import VersionConflict
-from ctxwire.model.fields import DOCUMENT, KEPT_OUT, SETTINGS
+from ctxwire.model.fields import DOCUMENT, KEPT_OUT, LABEL, LABELS, SETTINGS, TITLE
 from ctxwire.model.header import Document
+from ctxwire.model.limits import MOST_LABELS, check_limit
 from ctxwire.model.values import artifact_id_of, check_name, from_json, to_json
 from ctxwire.storage.backend import FieldChanged, Page
 from ctxwire.storage.backoff import pauses
@@ -19,6 +20,8 @@ from ctxwire.storage.codec import unpack
 
 # Seconds. Each round has a winner, so only a field with hundreds of writers takes this long.
 _RETRY_FOR = 30.0
+# A closed or full conversation can still be given these.
+_ALWAYS_TAKEN = frozenset([KEPT_OUT, TITLE, LABELS])
 
 
 def field_name(section: str, name: str) -> str:
@@ -46,8 +49,8 @@ async def update_field(log: Log, name: str, update: Callable[[Any], Any], *, sin
 
 async def scrubbed(log: Log, name: str, value: object) -> Any:
     """Returns a field's value as the redactor leaves it."""
-    # A pattern of the user's could take a model's name for personal data.
-    if name == SETTINGS or value is None:
+    # A pattern of the user's could take a model's name or a label for personal data.
+    if name in (SETTINGS, LABELS) or value is None:
         return value
     # Under its name, which can be what marks a number as a phone's or an order's.
     [redacted] = (await log.scrubber.value({name.rpartition(":")[2]: value})).values()
@@ -75,6 +78,19 @@ async def set_documents(log: Log, documents: Mapping[str, Document | None]) -> l
 def described(document: Document, metadata: object) -> dict[str, object]:
     """Returns what a document's field holds beside its text."""
     return {"metadata": metadata} | ({} if document.kind == "knowledge" else {"kind": document.kind})
+
+
+async def change_labels(log: Log, labels: Sequence[str], *, remove: bool) -> None:
+    names = [LABELS, *(field_name(LABEL, label) for label in labels)]
+
+    async def new_value(name: str, old: Any, _change: Change) -> object:
+        if name != LABELS:
+            return None if remove else True
+        changed = set(old or ()).difference(labels) if remove else set(old or ()).union(labels)
+        check_limit("With these, the conversation", len(changed), "labels", MOST_LABELS)
+        return sorted(changed) or None
+
+    await _update_fields(log, list(dict.fromkeys(names)), new_value)
 
 
 async def read_documents(log: Log, page: Page | None) -> list[Document]:
@@ -114,7 +130,7 @@ async def _update_fields(
         values = {}
         # What was computed from an erased conversation must not begin a new one.
         change.expect_incarnation = page.head["incarnation"] if page else None
-        if KEPT_OUT in names:
+        if not _ALWAYS_TAKEN.isdisjoint(names):
             change.effects["always"] = True
         for name in names:
             values[name] = from_json(to_json(await update(name, value_of(page, name), change)))

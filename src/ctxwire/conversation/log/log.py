@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 from ctxwire.conversation.log.cache import Cache, lineage_of
 from ctxwire.conversation.log.entries import Author, Change
+from ctxwire.conversation.runtime.background import Background
+from ctxwire.conversation.runtime.hub import Hub
 from ctxwire.conversation.runtime.scrubber import Scrubber
 from ctxwire.conversation.runtime.threads import LARGE, run
 from ctxwire.conversation.runtime.tracing import TracedBackend
 from ctxwire.errors import ConversationDamaged, ConversationNotFound, VersionConflict
-from ctxwire.model.identity import Address
+from ctxwire.model.identity import CHILD_MARK, Address
 from ctxwire.model.values import check_name
-from ctxwire.storage.backend import Backend, Page, Read, Receipt, Write
+from ctxwire.storage.backend import Backend, Erasure, Page, Read, Receipt, Write, erased_error
 from ctxwire.storage.codec import unpack, unpacked_size
-from ctxwire.storage.names import address_text, conversation_name, fingerprint
+from ctxwire.storage.names import address_text, conversation_name, fingerprint, user_key_in
 from ctxwire.storage.records import tip_of
 from ctxwire.telemetry.providers import is_tracing
 
@@ -48,6 +50,9 @@ class LogStore:
     # The name that each entry records, and the seconds for which a turn is leased.
     service: str | None
     lease: float
+    hub: Hub
+    # The work of exchanges, which may outlive their requests.
+    answers: Background
 
 
 class Log:
@@ -100,12 +105,37 @@ class Log:
         while True:
             try:
                 write_id, version = await self.write(write)
-                return Committed(version, write_id != write.id, write_id)
+                break
             except VersionConflict:
                 later = await self._version_after_summaries(write.expect_version)
                 if later is None:
                     raise
                 write = write._replace(expect_version=later)
+        if version == len(change) and CHILD_MARK in self.address.conversation_id:
+            await self._join_family()
+        self.store.hub.nudge(self.name)
+        return Committed(version, write_id != write.id, write_id)
+
+    async def _join_family(self) -> None:
+        """Gives a new child its root's retention, or erases it if a conversation over it was erased meanwhile.
+
+        An erasure is on record before it looks for children. So either it finds this one, or this finds the record.
+        """
+        ancestor_id = self.address.conversation_id
+        minted_at = self.author().minted_at
+        while CHILD_MARK in ancestor_id:
+            ancestor_id, _, _ = ancestor_id.rpartition(CHILD_MARK)
+            name = conversation_name(self.address._replace(conversation_id=ancestor_id))
+            erased_at = await self.backend.erased_at(name)
+            if minted_at is not None and minted_at <= erased_at:
+                await self.backend.erase(Erasure(user_key_in(self.name), self.name, self._address_text, erased_at))
+                raise erased_error()
+        root = await self.backend.read(conversation_name(self.address.root), Read(renew=False))
+        days = root.head.get("retention") if root else None
+        if days is not None:
+            change = self.change()
+            change.set_retention(days)
+            await self.commit(change)
 
     async def _version_after_summaries(self, expected: int | None) -> int | None:
         """Returns a later version if only summaries follow the expected one. They change no message."""
@@ -131,6 +161,7 @@ class Log:
             change.expect_incarnation,
             expect_version,
             change.expect_fields,
+            change.draft_id,
         )
 
     async def wait_until_durable(self, page: Page | None) -> bool:

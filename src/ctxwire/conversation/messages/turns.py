@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
+from ctxwire.conversation.live import broadcast
 from ctxwire.conversation.log.entries import Author
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.runtime.shield import once_shielded
@@ -101,6 +102,9 @@ class Lease:
                 self._start_renewing()
 
     async def _acquire(self, wait: float, take_over: bool) -> None:
+        if take_over:
+            # The holder's answer must be stored while the turn is still its own.
+            await broadcast.stop(self._log, awaits_turn=False)
         deadline = time.monotonic() + wait
         for pause in pauses(_FIRST_POLL, _LONGEST_POLL):
             await self._release_parked()

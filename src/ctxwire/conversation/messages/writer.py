@@ -45,15 +45,16 @@ async def append(
     metadata: Mapping[str, Any] | None = None,
     at: datetime | None = None,
     rewind_to: int | None = None,
+    draft_id: str | None = None,
 ) -> Appended:
-    """Does what `Conversation.append` describes."""
+    """Does what `Conversation.append` describes. `draft_id` says under which id followers have read its words."""
     if not given and rewind_to is None:
         raise InvalidInput("append() needs a message, or rewind_to.")
     limits.check_limit("The write", len(given), "messages", limits.WRITE_ENTRIES)
     messages = await run(lambda: check_messages(given), in_thread=is_large(given))
     if not messages and rewind_to is None:
         raise InvalidInput("This answer has no output to append.")
-    return await write(log, messages, key, expect_version, metadata, at, rewind_to)
+    return await write(log, messages, key, expect_version, metadata, at, rewind_to, draft_id)
 
 
 async def write(
@@ -64,11 +65,13 @@ async def write(
     metadata: Mapping[str, Any] | None = None,
     at: datetime | None = None,
     rewind_to: int | None = None,
+    draft_id: str | None = None,
 ) -> Appended:
     """Does the same with messages that are checked."""
     if expect_version is not None:
         check_count("expect_version", expect_version)
     change = log.change()
+    change.draft_id = draft_id
     if rewind_to is not None:
         check_count("rewind_to", rewind_to)
         change.add_rewind(rewind_to)
@@ -89,6 +92,8 @@ async def write(
     def add_all() -> None:
         for place, message in enumerate(messages):
             details: dict[str, Any] = {"at": timestamp, "prompt": None if place else prompt}
+            if draft_id and not place:
+                details["draft"] = draft_id
             if message.begins_answer:
                 details["begins_answer"] = True
             if message.original:

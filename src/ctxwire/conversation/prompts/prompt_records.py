@@ -26,8 +26,10 @@ from ctxwire.errors import StoreUnavailable
 from ctxwire.formats.stored import Answered
 from ctxwire.model import limits
 from ctxwire.model.values import copy_json, from_json, to_json
+from ctxwire.propagation.context import current_credential
 from ctxwire.storage.codec import pack
 from ctxwire.storage.names import fingerprint
+from ctxwire.telemetry.tracing import Trace
 
 logger = logging.getLogger("ctxwire")
 
@@ -87,6 +89,7 @@ async def _encode(
     head = conversation.page.head
     version = prompt.snapshot.version
     tip_id = head["last_id"] if version == head["version"] else conversation.view.entries[version].id
+    traces = _current_trace_ids()
 
     def encode() -> dict[str, bytes]:
         recorded = {
@@ -102,10 +105,27 @@ async def _encode(
             "answered": awaited.to_dict(),
             "shortened": encoder.shortened(layout),
         }
+        if traces:
+            recorded["traces"] = traces
         return {**encoder.stored_apart, f"p{prompt.snapshot.id}": pack(to_json(recorded, checked=False))}
 
     is_large = prompt.tokens >= _LARGE_PROMPT_TOKENS or sum(map(len, document_texts)) > _LARGE_DOCUMENTS_CHARACTERS
     return await run(encode, in_thread=is_large or needs_redaction)
+
+
+def _current_trace_ids() -> list[str]:
+    """Returns the trace ids that logs may show for this prompt. A service's own span can be in another trace."""
+    sources = [current_credential(), Trace.recording()]
+    return list(dict.fromkeys(source.trace_id for source in sources if source))
+
+
+def is_known_as(recorded: PromptRecord, wanted: str) -> bool:
+    """Says whether `wanted` is the id of the prompt's snapshot, of its request or of its trace."""
+    snapshot = recorded["snapshot"]
+    traces = recorded.get("traces", [])
+    # Spans have an id of another form as its W3C equivalent.
+    in_spans = [Trace.named(trace_id).trace_id for trace_id in traces]
+    return wanted in (snapshot["id"], snapshot["request_id"], *traces, *in_spans)
 
 
 class _Encoder:

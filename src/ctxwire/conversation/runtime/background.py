@@ -35,6 +35,12 @@ class Background:
             task.add_done_callback(partial(self._forget, slot))
         return task
 
+    def keep(self, task: asyncio.Task[None]) -> None:
+        """Has `finish` wait for a task that was started elsewhere, and whose failure is someone else's to report."""
+        slot = (task.get_loop(), task)
+        self._tasks[slot] = task
+        task.add_done_callback(partial(self._forget, slot))
+
     async def finish(self, seconds: float | None) -> None:
         """Waits for this loop's tasks, and cancels those that take longer than `seconds`."""
         running_loop = asyncio.get_running_loop()

@@ -10,6 +10,7 @@ from ctxwire.formats.answers import anthropic, chat, responses
 from ctxwire.formats.answers.answer import Answer
 from ctxwire.formats.answers.fields import Fields
 from ctxwire.formats.answers.objects import dump
+from ctxwire.formats.answers.words import words_in
 from ctxwire.model.values import check_text, from_json, to_json
 
 Event = Mapping[str, Any] | BaseModel
@@ -27,19 +28,26 @@ class Draft:
         self._stream: _Stream | None = None
         self._has_events = False
         self._has_error = False
+        # Those of the last event.
+        self._words = ""
 
-    def add(self, event: str | Event) -> None:
-        """Adds text or a stream event. Raises InvalidInput for anything else, and for an event of a second format."""
+    def add(self, event: str | Event) -> str:
+        """Adds text or a stream event, and returns the words for the user that it has.
+
+        Raises InvalidInput for anything else, and for an event of a second format.
+        """
         if isinstance(event, str):
             check_text("A chunk", event)
             stream = self._stream_of(chat.Stream)
             assert isinstance(stream, chat.Stream)
             stream.add_text(event)
             self._stream = stream
-        elif isinstance(event, Mapping | BaseModel):
-            self._add_event(event)
-        else:
+            return event
+        if not isinstance(event, Mapping | BaseModel):
             raise InvalidInput(f"{_NO_EVENT} This is of type {type(event).__name__}.")
+        self._words = ""
+        self._add_event(event)
+        return self._words
 
     def finish(self, *, broke_off: bool) -> Answer | None:
         """Returns the answer as far as it has arrived, or None if none of it has."""
@@ -89,6 +97,7 @@ class Draft:
     def _pass_on(self, kind: type[_Stream], event: Fields) -> None:
         stream = self._stream_of(kind)
         stream.add(event)
+        self._words = words_in(event)
         # Not sooner, so that a refused event does not decide the format.
         self._stream = stream
         self._has_events = True

@@ -16,13 +16,15 @@ from ctxwire.proxy.chat.dialects.labels import labelled
 from ctxwire.proxy.chat.models.link import Link
 from ctxwire.proxy.chat.models.replies import Reply
 from ctxwire.proxy.chat.models.upstream import returned_headers
-from ctxwire.proxy.errors import BadGateway
+from ctxwire.proxy.errors import AnswerStopped, BadGateway
 from ctxwire.proxy.http import sse
 from ctxwire.proxy.http.caller import Caller
 from ctxwire.proxy.http.headers import RawHeaders
 from ctxwire.proxy.http.upstreams import translating_errors
 
 Store = Callable[[Answer], Awaitable[None]]
+
+_STOPPED = {"incomplete": True, "stopped": True}
 
 
 async def send_body(reply: Reply, body: bytes, send: Send, headers: RawHeaders) -> None:
@@ -46,17 +48,24 @@ def read_whole(reply: Reply, link: Link, writer: Writer) -> tuple[Answer, bytes]
         raise BadGateway(f"The model's answer is not one of /{link.dialect.path}.") from None
 
 
-class Relay:
-    """Passes one streamed answer on as it comes, and stores it however the stream ends."""
+def stopped_at_once(link: Link) -> Answer:
+    """Returns the answer of a model that was stopped before it had said anything."""
+    return Answer(link.dialect.format, [], dict(_STOPPED))
 
-    def __init__(self, reply: Reply, link: Link, writer: Writer) -> None:
+
+class Relay:
+    """Passes one streamed answer on as it comes, also to `say`, and stores it however the stream ends."""
+
+    def __init__(self, reply: Reply, link: Link, writer: Writer, say: Callable[[str], None]) -> None:
+        self._say = say
         self._reply = reply
         self._link = link
         self._writer = writer
         self._draft = Draft()
         self._label: Body = {}
-        self._error: Body | None = None
+        self.error: Body | None = None
         self._has_ended = False
+        self._is_stopped = False
         # What the client gets of the last event, once the answer is stored.
         self._held = b""
 
@@ -68,6 +77,8 @@ class Relay:
             try:
                 async with caller:
                     await self._copy_events(send)
+            except AnswerStopped:
+                self._is_stopped = not self._has_ended
             except CtxwireError as model_failure:
                 self._fail(model_failure)
             finally:
@@ -78,10 +89,10 @@ class Relay:
         except CtxwireError as store_failure:
             self._fail(store_failure)
         else:
-            if not (self._error or (answer and _has_ended_well(answer))):
+            if not (self.error or self._is_stopped or (answer and _has_ended_well(answer))):
                 # With no error event, an SDK takes any end for a whole answer.
                 self._fail(BadGateway("The model's stream ended before its answer did."))
-        last = self._writer.failure(self._error) if self._error else self._held + self._writer.end()
+        last = self._writer.failure(self.error) if self.error else self._held + self._writer.end()
         await send({"type": "http.response.body", "body": last})
 
     async def _copy_events(self, send: Send) -> None:
@@ -118,10 +129,10 @@ class Relay:
         reading = self._link.dialect.read_event(sent, event)
         if reading.error is not None:
             self._has_ended = True
-            self._error = {"message": "The model failed.", **reading.error}
+            self.error = {"message": "The model failed.", **reading.error}
             return b""
         if reading.is_of_answer:
-            self._draft.add(event)
+            self._say(self._draft.add(event))
         if reading.label:
             self._label |= reading.label
         written = self._writer.passed_event(sent, event) if self._link.is_native else self._writer.words(reading)
@@ -132,22 +143,29 @@ class Relay:
         return b""
 
     def _finish(self) -> Answer | None:
-        answer = self._draft.finish(broke_off=self._error is not None)
+        answer = self._draft.finish(broke_off=self.error is not None)
+        # A stop that came after the last word changes nothing.
+        self._is_stopped &= not (answer and _has_ended_well(answer))
+        if self._is_stopped:
+            answer = labelled(answer or stopped_at_once(self._link), self._label)
+            answer.metadata.update(_STOPPED)
+            self._held = self._writer.stopped(answer)
+            return answer
         if answer is None and self._held:
             # A response may end with no output.
             answer = Answer(self._link.dialect.format, [], {"finish_reason": self._label.get("status", "completed")})
         if answer is None:
             return None
-        if answer.format == "chat" and self._has_ended and not (self._error or "finish_reason" in answer.metadata):
+        if answer.format == "chat" and self._has_ended and not (self.error or "finish_reason" in answer.metadata):
             # Some models send the end mark and no finish reason. The draft sees only chunks, so it cannot know.
             answer.metadata.pop("incomplete", None)
         answer = labelled(answer, self._label)
-        if not (self._link.is_native or self._error) and _has_ended_well(answer):
+        if not (self._link.is_native or self.error) and _has_ended_well(answer):
             self._held = self._writer.rest(answer)
         return answer
 
     def _fail(self, error: CtxwireError) -> None:
-        self._error = for_openai(problem_of(error))["error"]
+        self.error = for_openai(problem_of(error))["error"]
 
 
 def _has_ended_well(answer: Answer) -> bool:

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from itertools import takewhile
+from typing import NamedTuple
 
-from opentelemetry.trace import SpanKind
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from ctxwire.asgi.kept_alive import KeptAlive
 from ctxwire.conversation.runtime.threads import LARGE, run
 from ctxwire.conversation.store import Store
 from ctxwire.errors import BudgetTooSmall, InvalidInput
@@ -18,9 +19,14 @@ from ctxwire.propagation.context import current_identity, current_token
 from ctxwire.proxy.chat import answers
 from ctxwire.proxy.chat.alias_keys import AliasKeys
 from ctxwire.proxy.chat.asking import Asking, Attempt
-from ctxwire.proxy.chat.dialects.dialect import Dialect, Question
+from ctxwire.proxy.chat.background.progress import Tracked
+from ctxwire.proxy.chat.background.runner import Job, Runner
+from ctxwire.proxy.chat.background.streams import stream
+from ctxwire.proxy.chat.calling import Call, omitted
+from ctxwire.proxy.chat.dialects.dialect import Dialect, Question, without
 from ctxwire.proxy.chat.dialects.labels import COMPLETION
 from ctxwire.proxy.chat.dialects.response_ids import ResponseId, new_name, no_response
+from ctxwire.proxy.chat.dialects.responses.objects import new_response, own_fields
 from ctxwire.proxy.chat.history.responses import StoredAnswer, keep_out_of_memory
 from ctxwire.proxy.chat.history.threads import NOBODY, Thread, Threads
 from ctxwire.proxy.chat.idempotency import IdempotencyKey
@@ -28,30 +34,36 @@ from ctxwire.proxy.chat.mask import Mask
 from ctxwire.proxy.chat.models.link import Link, spoken_by
 from ctxwire.proxy.chat.models.models import Models, parse_body
 from ctxwire.proxy.chat.models.replies import read_reply
-from ctxwire.proxy.chat.models.span import ModelSpan
 from ctxwire.proxy.chat.models.upstream import ModelUpstream
 from ctxwire.proxy.chat.turn import Turn
 from ctxwire.proxy.errors import NotFound, check_method
 from ctxwire.proxy.http.caller import Caller
 from ctxwire.proxy.http.delivery import set_patience
-from ctxwire.proxy.http.headers import RawHeaders
-from ctxwire.telemetry.spans import span
 
 MODE_HEADER = "X-Conversation-Mode"
 MEMORY_HEADER = "X-Conversation-Memory"
-OMITTED_HEADER = "X-Conversation-Omitted"
 _COUNTING = "count_tokens"
+
+
+class _Request(NamedTuple):
+    question: Question
+    upstream: ModelUpstream
+    key: IdempotencyKey | None
+    scope: Scope
+    caller: Caller
+    only_counts: bool
 
 
 class ChatPipeline:
     """The ASGI endpoint for one API. A request that needs no history and no translation passes straight through."""
 
-    def __init__(self, dialect: Dialect, models: Models, store: Store, alias_keys: AliasKeys) -> None:
+    def __init__(self, dialect: Dialect, models: Models, store: Store, alias_keys: AliasKeys, runner: Runner) -> None:
         self.path = f"/v1/{dialect.path}"
         self._dialect = dialect
         self._models = models
         self._store = store
         self._alias_keys = alias_keys
+        self._runner = runner
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         only_counts = self._dialect.format == "anthropic" and scope["path"] == f"{self.path}/{_COUNTING}"
@@ -81,9 +93,11 @@ class ChatPipeline:
         if headers.get(MEMORY_HEADER) not in (None, "off"):
             raise InvalidInput(f'{MEMORY_HEADER} must be "off", not {headers[MEMORY_HEADER]!r:.40}.')
         question = replace(question, is_private=MEMORY_HEADER in headers)
-        # What the model cannot be asked is refused before anything is stored.
-        link = Link(self._dialect, upstream, question.options, None)
-        return await self._take_turn(question, link, scope, caller, receive, send, only_counts=only_counts)
+        header = headers.get("idempotency-key") if question.stores else None
+        key = None if header is None else IdempotencyKey.from_header(header, question, self.path)
+        request = _Request(question, upstream, key, scope, caller, only_counts)
+        response = await (self._in_background(request) if question.in_background else self._take_turn(request, send))
+        return await response(scope, receive, send) if response else None
 
     async def compact(self, question: Question) -> ResponseId:
         """Stores a history as a response with no output, which a later request can continue."""
@@ -117,33 +131,53 @@ class ChatPipeline:
             is_whole=mode == "whole",
         )
 
-    async def _take_turn(
-        self,
-        question: Question,
-        link: Link,
-        scope: Scope,
-        caller: Caller,
-        receive: Receive,
-        send: Send,
-        *,
-        only_counts: bool,
-    ) -> None:
-        header = Headers(scope=scope).get("idempotency-key") if question.stores else None
-        key = None if header is None else IdempotencyKey.from_header(header, question, self.path)
+    async def _in_background(self, request: _Request) -> Response:
+        question = request.question
+        if not question.stores:
+            raise InvalidInput("A response in the background must be stored, so it needs a user and `store`.")
+        request.caller.let_go()
+        # Only a stream can be followed, and stopped with its words.
+        streamed = request._replace(question=replace(question, options=question.options | {"stream": True}))
+
+        async def work(job: Job) -> None:
+            await self._take_turn(streamed, job.send, job)
+
+        tracked = await self._first_attempt(request) or await self._runner.start(work)
+        progress = await tracked.progress()
+        return KeptAlive(stream(tracked, progress, -1)) if question.is_streamed else JSONResponse(progress.response)
+
+    async def _first_attempt(self, request: _Request) -> Tracked | None:
+        """Returns the response that is under way for the request's Idempotency-Key, if one is."""
+        key = request.key
+        if key is None:
+            return None
+        for conversation in await Threads(self._store, request.question, key.name, is_keyed=True, wait=0).places():
+            tracked = Tracked(conversation, key.name)
+            if await tracked.exists() and (await tracked.progress()).after is not None:
+                return tracked
+        return None
+
+    async def _take_turn(self, request: _Request, send: Send, job: Job | None = None) -> Response | None:
+        """Answers through `send`, or returns the response to a repeat."""
+        question, upstream, key, scope, caller, only_counts = request
+        # What the model cannot be asked is refused before anything is stored.
+        link = Link(self._dialect, upstream, question.options, None)
         name = key.name if key else new_name()
         async with caller:
-            wait = link.upstream.config.turn_wait
+            wait = upstream.config.turn_wait
             thread = await Threads(self._store, question, name, is_keyed=key is not None, wait=wait).open()
         if key and thread.repeat:
             replay = await self._replay(thread.repeat, question, key, self._keys_of(thread))
-            return await replay(scope, receive, send)
+            if job:
+                job.found.set_result(Tracked(thread.conversation, name))
+            return replay
 
         turn = Turn(thread, question, name, key, self._keys_of(thread))
         try:
             if question.is_private and question.stores:
                 await keep_out_of_memory(self._store, thread.conversation)
             # Reconcile, and assemble.
-            await turn.reconcile(link.upstream.config.settings)
+            await turn.reconcile(upstream.config.settings)
             try:
                 link = self._with_pinned(link, turn)
                 asking = Asking(turn, link)
@@ -152,10 +186,14 @@ class ChatPipeline:
                 await turn.take_back()
                 raise
             if only_counts:
-                return await _count_tokens(link, first, scope, caller, send)
+                await _count_tokens(link, first, scope, caller, send)
+                return None
             # Only now is it known that they fit.
             await turn.keep_instructions()
-            return await self._call_and_store(turn, link, asking, first, scope, caller, send)
+            writer = self._dialect.writer(question, turn.mask.aliases, str(ResponseId(name, thread.conversation.id)))
+            call = Call(turn, link, asking, writer, caller, send)
+            await (_call_for(job, turn, call, first, scope) if job else call.run(first, scope))
+            return None
         finally:
             await turn.end()
 
@@ -164,34 +202,6 @@ class ChatPipeline:
             return link
         options = turn.question.options
         return Link(self._dialect, self._models.named(options.get("model") or turn.pinned.model), options, turn.pinned)
-
-    async def _call_and_store(
-        self, turn: Turn, link: Link, asking: Asking, first: Attempt, scope: Scope, caller: Caller, send: Send
-    ) -> None:
-        conversation = turn.conversation
-        writer = self._dialect.writer(turn.question, turn.mask.aliases, str(ResponseId(turn.name, conversation.id)))
-        with span("chat", conversation.id, SpanKind.CLIENT) as recording:
-            model_span = ModelSpan(recording, link.dialect.span_names)
-            model_span.describe_request(link.request, link.url)
-            reply, attempt = await asking.ask(first, scope, caller)
-            model_span.describe_status(reply.status)
-
-            async def store(answer: Answer) -> None:
-                await turn.store_answer(answer, writer.record(answer))
-                await model_span.describe_answer(answer, conversation)
-
-            try:
-                if reply.status >= 400:
-                    await (turn.take_back() if reply.is_refusal else turn.end())
-                    return await answers.send_body(reply, reply.body, send, [])
-                await asking.remember(attempt)
-                if reply.events:
-                    return await answers.Relay(reply, link, writer).run(caller, send, _omitted(attempt), store)
-                answer, body = answers.read_whole(reply, link, writer)
-                await store(answer)
-                return await answers.send_body(reply, body, send, _omitted(attempt))
-            finally:
-                await reply.close()
 
     async def _replay(
         self, stored: StoredAnswer, question: Question, key: IdempotencyKey, keys: list[bytes]
@@ -214,6 +224,21 @@ class ChatPipeline:
         return self._alias_keys.of(current_identity() or NOBODY, thread.conversation.id)
 
 
+async def _call_for(job: Job, turn: Turn, call: Call, first: Attempt, scope: Scope) -> None:
+    """Gives the client the response's id, and then calls the model."""
+    # The turn tells other processes that the response is still under way. A new chain has none yet.
+    await turn.conversation.hold_turn()
+    tracked = Tracked(turn.conversation, turn.name)
+    response = new_response(turn.question) | own_fields(turn.question, str(tracked.id))
+    await job.begin(tracked, without(response, "id"))
+    turn.is_announced = True
+    await call.run(first, scope)
+    if call.error:
+        job.fail(call.error)
+    elif call.is_stopped:
+        job.ending = {"status": "cancelled"}
+
+
 async def _count_tokens(link: Link, attempt: Attempt, scope: Scope, caller: Caller, send: Send) -> None:
     """Has the model count the prompt that the same request would give it."""
     fields = {"model": link.request.model, **link.request.options, **link.dialect.render_prompt(attempt.prompt)}
@@ -222,9 +247,4 @@ async def _count_tokens(link: Link, attempt: Attempt, scope: Scope, caller: Call
         response = await link.upstream.call(scope, url, to_json(fields, checked=False))
         reply = await read_reply(response, link.dialect, link.upstream.body_limit)
     await reply.close()
-    await answers.send_body(reply, reply.body, send, _omitted(attempt))
-
-
-def _omitted(attempt: Attempt) -> RawHeaders:
-    names = attempt.remedy.names(attempt.prompt)
-    return [(OMITTED_HEADER.lower().encode(), ", ".join(names).encode())] if names else []
+    await answers.send_body(reply, reply.body, send, omitted(attempt))

@@ -1,12 +1,13 @@
 """What one request writes to its conversation, and how that is taken back. A side call writes nothing."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ctxwire.assembly.prompt import Budget, Prompt
+from ctxwire.conversation.messages.reply import LiveAnswer
 from ctxwire.conversation.runtime.shield import once_shielded
 from ctxwire.conversation.runtime.threads import is_large, run
 from ctxwire.errors import BudgetTooSmall, CtxwireError, InvalidInput
@@ -66,6 +67,9 @@ class Turn:
         # A side call's history: a version of the conversation, and the messages after that.
         self._version: int | None = None
         self._pending: Sequence[Message | Body] | None = None
+        self._live: LiveAnswer | None = None
+        # Whether the client has the response's id before it has the answer.
+        self.is_announced = False
 
     async def reconcile(self, settings: Pinned | None) -> None:
         """Makes the history end with the question's messages, and pins `settings` if none are."""
@@ -133,6 +137,19 @@ class Turn:
         decisions = {version: prompt.snapshot.decision(version) for version in versions if version < self.asked_from}
         return [version for version, decision in decisions.items() if decision and decision.kept]
 
+    @asynccontextmanager
+    async def answering(self, on_stop: Callable[[], object]) -> AsyncIterator[None]:
+        """Within this block, the answer can be followed and stopped, unless it is a side call's."""
+        if not self.question.stores:
+            yield
+            return
+        async with self.conversation.live_answer(on_stop) as self._live:
+            yield
+
+    def say(self, words: str) -> None:
+        if self._live:
+            self._live.add(words)
+
     async def store_answer(self, answer: Answer, response: Body | None) -> None:
         """Appends the answer, also if the request is cancelled meanwhile. `response` is the rest of a response."""
         if not self.question.stores:
@@ -140,9 +157,11 @@ class Turn:
         self._unanswered_from = None
         metadata = dict(answer.metadata)
         is_named = response is not None
+        if metadata.get("stopped") and not (answer.bodies or is_named):
+            return
         if self._key:
-            # Half an answer leaves the key free for the retry.
-            is_named = not metadata.get("incomplete")
+            # Half an answer leaves the key free for the retry, unless someone has ended it or has its id.
+            is_named = not metadata.get("incomplete") or metadata.get("stopped") or self.is_announced
             metadata |= self._key.metadata(self.mask)
         if response is not None and is_named:
             metadata |= {RESPONSE: response, SEED: self.name}
@@ -153,7 +172,8 @@ class Turn:
             if not hidden.bodies:
                 # A response with no output can be continued too. No prompt has an empty message.
                 hidden = Answer("chat", [{"role": "assistant", "content": ""}], metadata)
-            await self.conversation.append(hidden, key=key_of(self.name) if is_named else None, metadata=of_each)
+            store = self._live.store if self._live else self.conversation.append
+            await store(hidden, key=key_of(self.name) if is_named else None, metadata=of_each)
 
         await once_shielded(append)()
 
@@ -163,7 +183,7 @@ class Turn:
         self._unanswered_from = None
         if first is None:
             return
-        if self._thread.is_new:
+        if self._thread.is_new and not self.is_announced:
             # Nobody has its id, so nobody could delete it.
             await self.conversation.erase()
             return

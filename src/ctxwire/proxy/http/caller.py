@@ -31,6 +31,7 @@ class Caller:
         self._size = 0
         self._has_more = True
         self._waits_for_upstream = False
+        self._may_leave = False
         # A timeout with no deadline. Giving it one is how the block is cancelled.
         self._block: asyncio.Timeout | None = None
         self._failure: Exception | None = None
@@ -56,6 +57,15 @@ class Caller:
             error = expired
         if self._failure and isinstance(error, Exception):
             raise self._failure from None
+
+    def interrupt(self, error: Exception) -> None:
+        """Has the block that is open raise `error`, or else the next one."""
+        self._fail(error)
+        self._failure = self._failure or error
+
+    def let_go(self) -> None:
+        """Lets the blocks go on after the caller has left. Its body has been read."""
+        self._may_leave = True
 
     async def body(self) -> bytes | AsyncIterator[bytes]:
         """Returns the body if it has all arrived, and otherwise its pieces, each read when the last has been taken."""
@@ -100,7 +110,7 @@ class Caller:
             loop = asyncio.get_running_loop()
             if self._has_more:
                 self._watcher = loop.call_later(self._patience, self._time_out)
-            else:
+            elif not self._may_leave:
                 self._watcher = loop.call_later(_WATCH_AFTER, self._watch_for_leaving)
 
     def _time_out(self) -> None:

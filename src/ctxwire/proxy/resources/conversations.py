@@ -3,17 +3,18 @@
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from ctxwire.asgi.event_stream import EventStream
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.store import Store
 from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.formats.neutral import Body
 from ctxwire.model.header import Overview
-from ctxwire.model.identity import Identity
+from ctxwire.model.identity import Identity, check_conversation_id
 from ctxwire.proxy.chat.alias_keys import AliasKeys
 from ctxwire.proxy.chat.dialects.response_ids import is_chain, new_name
 from ctxwire.proxy.chat.dialects.responses.items import check_items
 from ctxwire.proxy.chat.history.changes import change_to, with_data
-from ctxwire.proxy.chat.history.metadata import OF_CHAT, is_of_chat
+from ctxwire.proxy.chat.history.metadata import OF_CHAT, is_of_chat, seed_of
 from ctxwire.proxy.chat.history.responses import caller, erase_with_branches
 from ctxwire.proxy.chat.mask import Mask
 from ctxwire.proxy.chat.models.models import parse_body
@@ -26,6 +27,8 @@ CONVERSATIONS_PATH = "/v1/conversations"
 
 # The state's field for a conversation's metadata.
 _METADATA = "ctxwire.metadata"
+# The one for the messages that were deleted, which a rewind only hides.
+_DELETED = "ctxwire.deleted_items"
 # These three are OpenAI's limits on that.
 _MOST_PAIRS = 16
 _LONGEST_KEY = 64
@@ -53,12 +56,13 @@ class Conversations:
             reader = Caller(scope, receive, self._config.body_limit, self._config.timeout)
             async with reader:
                 body = parse_body(await reader.whole_body() or b"{}")
-        await uncached_json(await self._respond(scope, body))(scope, receive, send)
+        answer = await self._respond(scope, body)
+        await (answer if isinstance(answer, EventStream) else uncached_json(answer))(scope, receive, send)
 
-    async def _respond(self, scope: Scope, body: Body) -> Body:
+    async def _respond(self, scope: Scope, body: Body) -> Body | EventStream:
         check_method(scope, "GET", "POST", "DELETE")
         request = Request(scope)
-        match scope["path"].removeprefix(CONVERSATIONS_PATH).strip("/").split("/", 2):
+        match scope["path"].removeprefix(CONVERSATIONS_PATH).strip("/").split("/"):
             case [""]:
                 check_method(scope, "GET", "POST")
                 return await (self._list(request) if request.method == "GET" else self._create(request, body))
@@ -67,7 +71,17 @@ class Conversations:
             case [conversation_id, "items"]:
                 check_method(scope, "GET", "POST")
                 return await self._of_items(await self._existing(conversation_id, request), request, body)
-            case [conversation_id, "items", item_id]:
+            case [conversation_id, "events"]:
+                check_method(scope, "GET")
+                return _events_of(self._open(conversation_id, request), request)
+            case [conversation_id, "stop"]:
+                check_method(scope, "POST")
+                return {"stopped": await self._open(conversation_id, request).stop()}
+            case [conversation_id, "answers", item_id]:
+                check_method(scope, "GET")
+                return await _answers_to(await self._existing(conversation_id, request), item_id)
+            case [conversation_id, "items", *item_path]:
+                item_id = "/".join(item_path)
                 check_method(scope, "GET", "DELETE")
                 return await self._of_item(await self._existing(conversation_id, request), request, item_id)
         raise NotFound("No route has this path.")
@@ -77,6 +91,7 @@ class Conversations:
         page = await self._store.conversations(
             user_id=owner.user_id,
             tenant_id=owner.tenant_id,
+            label=request.query_params.get("label") or None,
             limit=query_number(request, "limit") or _USUAL_CONVERSATIONS,
             cursor=request.query_params.get("cursor") or None,
         )
@@ -98,9 +113,13 @@ class Conversations:
                 raise ConversationNotFound(f"There is no conversation {conversation.id}.")
             return {"id": conversation.id, "object": "conversation.deleted", "deleted": True}
         described = await _described(conversation)
-        if request.method == "GET" or "metadata" not in body:
+        if request.method == "GET":
             return described
-        await conversation.set_state(_METADATA, _metadata_in(body))
+        metadata = _metadata_in(body)
+        if "title" in body:
+            await conversation.set_title(body["title"])
+        if "metadata" in body:
+            await conversation.set_state(_METADATA, metadata)
         return await _described(conversation)
 
     async def _of_items(self, conversation: Conversation, request: Request, body: Body) -> Body:
@@ -122,6 +141,7 @@ class Conversations:
             return next(item for item in items if item["id"] == item_id)
         # A message of another format may be several items.
         others = [item for item in items if item["id"] != item_id] if is_of_chat(messages[place]) else []
+        await conversation.update_state(_DELETED, lambda seeds: [*seeds, seed_of(messages[place])], default=[])
         await change_to(messages[place:], [*others, *messages[place + 1 :]]).apply(conversation, OF_CHAT)
         return await _described(conversation)
 
@@ -139,6 +159,8 @@ class Conversations:
 
     def _open(self, conversation_id: str, request: Request) -> Conversation:
         owner = caller()
+        # This also keeps a user out of the children, which are the services' own.
+        check_conversation_id(conversation_id)
         # A login that names an app or a scenario is kept to it. An empty parameter means none, and not the default.
         app_id = owner.app_id or request.query_params.get("app_id", self._default_app_id)
         scenario_id = owner.scenario_id or request.query_params.get("scenario_id", self._default_scenario_id)
@@ -151,6 +173,28 @@ class Conversations:
             actor_id=owner.actor_id,
             renew=request.method != "GET",
         )
+
+
+def _events_of(conversation: Conversation, request: Request) -> EventStream:
+    # A browser that comes back sends the header, with the first request's URL.
+    after = request.headers.get("last-event-id") or request.query_params.get("after") or None
+    until_idle = request.query_params.get("until_idle") == "true"
+    return EventStream(conversation.follow(after=after, until_idle=until_idle))
+
+
+async def _answers_to(conversation: Conversation, item_id: str) -> Body:
+    """Of the hidden answers, the user gets only those that the gateway gave them. A service may have had a reason."""
+    visible = await conversation.messages(attachments=False)
+    answers = await conversation.answers_to(visible[place_of(item_id, visible)])
+    versions = {message.version for message in visible}
+    deleted = (await conversation.state()).get(_DELETED, ())
+    # A copy has the seed of its original.
+    shown = {
+        seed_of(answer): answer
+        for answer in answers
+        if answer.version in versions or (is_of_chat(answer) and seed_of(answer) not in deleted)
+    }
+    return item_list([item for answer in shown.values() for item in shown_items(answer)])
 
 
 def _is_within(overview: Overview, owner: Identity) -> bool:
@@ -184,12 +228,16 @@ async def _described(conversation: Conversation) -> Body:
         "object": "conversation",
         "created_at": created_at,
         "metadata": header.state.get(_METADATA, {}),
+        "title": header.title,
+        "labels": header.labels,
     }
 
 
 def _in_brief(overview: Overview) -> Body:
     return {
         "id": overview.conversation_id,
+        "title": overview.title,
+        "labels": overview.labels,
         "app_id": overview.owner.app_id,
         "scenario_id": overview.owner.scenario_id,
         "status": overview.status,

@@ -1,8 +1,10 @@
 """The Redis backend: one script call for each operation."""
 
+import asyncio
 import heapq
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from itertools import compress
 from typing import Any, NamedTuple
 
 import pydantic_core
@@ -12,6 +14,7 @@ from ctxwire.model import limits
 from ctxwire.storage.backend import (
     Erasure,
     Found,
+    Glance,
     LeaseAction,
     Page,
     Read,
@@ -32,6 +35,7 @@ from ctxwire.storage.redis.directory import Directory, names_in
 from ctxwire.storage.redis.encoding import RedisHead, as_dict, parse_head, parse_record, parse_records
 from ctxwire.storage.redis.indexes import RedisIndexes
 from ctxwire.storage.redis.keys import bucket_of, key_in, split_key
+from ctxwire.storage.redis.live import RedisLive
 from ctxwire.storage.redis.prompts import RedisPrompts
 from ctxwire.storage.redis.queue import Stream
 from ctxwire.storage.redis.runner import Detour, PromptScript, ScriptRunner, Ticket, json_members, needs_archive
@@ -67,6 +71,7 @@ class RedisBackend:
         self.stream = Stream(client, self.directory)
         self._scripts = ScriptRunner(client, self.directory, timing, tiered=tiered)
         self.prompts = RedisPrompts(self._scripts)
+        self.live = RedisLive(client)
         self._indexes = RedisIndexes(client, self._scripts, timing)
 
     async def write(self, name: str, write: Write) -> Receipt:
@@ -95,6 +100,7 @@ class RedisBackend:
             "most_bytes": limits.CONVERSATION_BYTES,
             "minted_at": write.minted_at,
             "describes": describes or None,
+            "draft_id": write.draft_id,
         }
         if ticket:
             call["address"] = write.address
@@ -210,10 +216,31 @@ class RedisBackend:
             if head["expires_at"] > now and scope.tenant_id in (None, parse_address(address).tenant_id):
                 yield Found(name, address, head)
 
-    async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
+    async def newest(
+        self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int, field: str | None = None
+    ) -> list[Found]:
         changed = [found async for found in self.scan(scope) if found.head["updated_at"] >= since]
-        wanted = (found for found in changed if before is None or found.place < before)
+        wanted = [found for found in changed if not found.is_child and (before is None or found.place < before)]
+        if field:
+            values = await in_batches(self._ask_part("HGET", found.name, "fields", field) for found in wanted)
+            wanted = list(compress(wanted, values))
         return heapq.nlargest(limit, wanted, key=lambda found: found.place)
+
+    async def glances(self, found: Sequence[Found], fields: Sequence[str], entries: int) -> list[Glance]:
+        async def glance(name: str) -> Glance:
+            values, records, rewinds = await asyncio.gather(
+                self._ask_part("HMGET", name, "fields", *fields),
+                self._ask_part("LRANGE", name, "log", 0, entries - 1),
+                self._ask_part("HGET", name, "head", "rewinds"),
+            )
+            setters = {field: parse_record(0, value) for field, value in zip(fields, values, strict=True) if value}
+            return Glance(setters, parse_records(1, records), (rewinds or b"").decode())
+
+        return await in_batches(glance(each.name) for each in found)
+
+    def _ask_part(self, command: str, name: str, part: str, *arguments: str | int) -> Awaitable[Any]:
+        bucket = bucket_of(name)
+        return self.client.command(bucket, command, key_in(bucket, f"{name}:{part}"), *arguments)
 
     async def changed_since(self, scope: Scope, since: int) -> list[Found]:
         assert scope.user_key
@@ -257,14 +284,9 @@ class RedisBackend:
 
     async def peek(self, names: Sequence[str]) -> dict[str, Peeked]:
         """Returns those that Redis has, expired or not. It changes nothing."""
-
-        def ask(name: str) -> Awaitable[Any]:
-            bucket = bucket_of(name)
-            return self.client.command(
-                bucket, "HMGET", key_in(bucket, f"{name}:head"), "address", "state", "expires_at"
-            )
-
-        replies = await in_batches(map(ask, names))
+        replies = await in_batches(
+            self._ask_part("HMGET", name, "head", "address", "state", "expires_at") for name in names
+        )
         return {
             name: Peeked(address.decode(), parse_head(state, expires_at))
             for name, (address, state, expires_at) in zip(names, replies, strict=True)
@@ -298,5 +320,4 @@ class RedisBackend:
         return str(outcome.decode())
 
     async def _void_ticket(self, name: str) -> None:
-        bucket = bucket_of(name)
-        await self.client.command(bucket, "DEL", key_in(bucket, f"{name}:ticket"))
+        await self._ask_part("DEL", name, "ticket")

@@ -80,6 +80,11 @@ class RedisClient:
         """It is known once a command has been sent."""
         return bool(self.url.nodes)
 
+    async def is_one_server(self) -> bool:
+        if not any(self._layout):
+            await self.layout()
+        return not self.is_cluster
+
     def run(
         self, script: Script, bucket: int, keys: Sequence[Word], arguments: Sequence[Word], *, replicated: bool = False
     ) -> Awaitable[Any]:

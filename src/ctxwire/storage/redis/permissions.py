@@ -17,7 +17,7 @@ Command = tuple[str, ...]
 # Those that are sent from Python. HELLO needs no permission, and without CLUSTER SLOTS nothing gets this far.
 SENT_DIRECTLY = (
     *("EVAL", "EVALSHA", "DBSIZE", "SCAN", "SET", "WAIT"),
-    *("DEL", "EXISTS", "HGET", "HMGET", "XLEN", "XRANGE", "ZCARD", "ZRANGE", "ZRANGEBYSCORE"),
+    *("DEL", "EXISTS", "HGET", "HMGET", "LRANGE", "XLEN", "XRANGE", "ZCARD", "ZRANGE", "ZRANGEBYSCORE"),
     *("ZRANDMEMBER", "ZREM"),
 )
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from sqlalchemy import select
 
@@ -23,6 +24,7 @@ from ctxwire.storage.prompts import RecordedPrompt, by_id, validate_prompt
 from ctxwire.storage.records import NEVER, Head
 from ctxwire.storage.sql.catalogue import Catalogue
 from ctxwire.storage.sql.indexes import erase_user_indexes, read_index, write_index
+from ctxwire.storage.sql.live import SqlLive, after_write
 from ctxwire.storage.sql.prompts import NewPrompts, add_prompts, find_prompts, next_place
 from ctxwire.storage.sql.rows import HeadRow, Rows, new_head
 from ctxwire.storage.sql.schema import conversations, entries
@@ -33,6 +35,10 @@ _SWEPT_PER_CREATION = 8
 
 
 class SqlBackend(Catalogue):
+    @cached_property
+    def live(self) -> SqlLive:
+        return SqlLive(self)
+
     async def write(self, name: str, write: Write) -> Receipt:
         return await self.transact(lambda rows: self._write(rows, name, write))
 
@@ -135,6 +141,7 @@ class SqlBackend(Catalogue):
             head["expires_at"] = 0
         self._renew(head, rows.now, resumes=resumes)
         rows.save([head])
+        after_write(rows, name, write)
         return Receipt(write.id, head["version"])
 
     def _lease(self, rows: Rows, name: str, action: LeaseAction, turn_id: bytes, duration: int) -> bool:

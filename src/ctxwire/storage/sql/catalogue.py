@@ -1,15 +1,15 @@
 """What the embedded store and the archive do alike: run transactions, and list conversations."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Select, tuple_
+from sqlalchemy import Select, exists, tuple_
 
-from ctxwire.storage.backend import Found, Scope, Timing
+from ctxwire.storage.backend import Found, Glance, Scope, Timing
 from ctxwire.storage.sql.database import Database
 from ctxwire.storage.sql.rows import Rows
-from ctxwire.storage.sql.schema import conversations
+from ctxwire.storage.sql.schema import conversations, fields
 
 T = TypeVar("T")
 
@@ -32,15 +32,35 @@ class Catalogue:
                 yield found
             last = page[-1].name
 
-    async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
+    async def newest(
+        self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int, field: str | None = None
+    ) -> list[Found]:
         def work(rows: Rows) -> list[Found]:
             column = conversations.c
             query = rows.select_in(scope).where(column.updated_at >= since)
-            if before:
-                query = query.where(tuple_(column.updated_at, column.name) < before)
-            return _find(rows, query.order_by(column.updated_at.desc(), column.name.desc()).limit(limit))
+            if field:
+                query = query.where(
+                    exists().where(fields.c.conversation == column.name, fields.c.name == field.encode())
+                )
+            query = query.order_by(column.updated_at.desc(), column.name.desc())
+            listed: list[Found] = []
+            place = before
+            size = limit
+            # Only its address tells a child, so the search goes on, in longer steps, until there are enough others.
+            while len(listed) < limit:
+                rest = query.where(tuple_(column.updated_at, column.name) < place) if place else query
+                found = _find(rows, rest.limit(size))
+                listed += [each for each in found if not each.is_child]
+                if len(found) < size:
+                    break
+                place = found[-1].place
+                size *= 2
+            return listed[:limit]
 
         return await self.transact(work)
+
+    async def glances(self, found: Sequence[Found], fields: Sequence[str], entries: int) -> list[Glance]:
+        return await self.transact(lambda rows: rows.glances(found, fields, entries))
 
     async def changed_since(self, scope: Scope, since: int) -> list[Found]:
         is_changed = conversations.c.updated_at >= since

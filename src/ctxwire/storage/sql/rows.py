@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from sqlalchemy import BindParameter, ColumnElement, Connection, Select, bindparam, select
 
-from ctxwire.storage.backend import Erasure, Page, Read, Scope, Timing
+from ctxwire.storage.backend import Erasure, Found, Glance, Page, Read, Scope, Timing
 from ctxwire.storage.names import parse_address, tenant_key, user_key_in
 from ctxwire.storage.records import NEVER, START, Commit, Head, StoredEntry, Tip, tip_of
 from ctxwire.storage.sql.database import Database
@@ -31,6 +31,8 @@ _FIELDS = select(fields.c.name, *_RECORD).join_from(fields, entries, _SETTER).wh
 _SOME_FIELDS = _FIELDS.where(fields.c.name.in_(_MANY))
 _DELETE_FIELD = fields.delete().where(fields.c.conversation == _NAME, fields.c.name == bindparam("field"))
 _LAPSING = select(lapsing).where(lapsing.c.key.in_(_MANY), lapsing.c.expires_at > bindparam("now"))
+_DELETE_LAPSING = lapsing.delete().where((lapsing.c.key == _NAME) | (lapsing.c.expires_at <= bindparam("now")))
+_INSERT_LAPSING = lapsing.insert()
 
 
 class HeadRow(Head):
@@ -146,6 +148,19 @@ class Rows:
             found = self.execute(_SOME_FIELDS, {"owner": name, "many": [field.encode() for field in wanted]})
         return {field.decode(): StoredEntry(*record) for field, *record in found}
 
+    def glances(self, listed: Sequence[Found], wanted: Sequence[str], count: int) -> list[Glance]:
+        found = {each.name: Glance({}, [], each.head["rewinds"]) for each in listed}
+        names = list(found)
+        owner = entries.c.conversation
+        setters = select(owner, fields.c.name, *_RECORD).join_from(fields, entries, _SETTER)
+        setters = setters.where(fields.c.conversation.in_(names), fields.c.name.in_([one.encode() for one in wanted]))
+        for name, field, *record in self.execute(setters):
+            found[name].fields[field.decode()] = StoredEntry(*record)
+        first = select(owner, *_RECORD).where(owner.in_(names), entries.c.version <= count).order_by(entries.c.version)
+        for name, *record in self.execute(first):
+            found[name].entries.append(StoredEntry(*record))
+        return list(found.values())
+
     def artifacts(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
         # An id is a digest. PostgreSQL would refuse some other text, where the answer is just "unknown".
         ids = [artifact_id for artifact_id in ids if artifact_id.isalnum()]
@@ -209,9 +224,9 @@ class Rows:
         return {row.key: row.value for row in self.execute(_LAPSING, {"many": list(keys), "now": self.now})}
 
     def set_lapsing(self, key: str, value: bytes | None, duration: int) -> None:
-        self.execute(lapsing.delete().where((lapsing.c.key == key) | (lapsing.c.expires_at <= self.now)))
+        self.execute(_DELETE_LAPSING, {"owner": key, "now": self.now})
         if value is not None:
-            self.execute(lapsing.insert(), {"key": key, "value": value, "expires_at": self.now + duration})
+            self.execute(_INSERT_LAPSING, {"key": key, "value": value, "expires_at": self.now + duration})
 
     def erased_at(self, name: str) -> int:
         """Returns when a conversation or its user was last erased, or 0."""

@@ -27,9 +27,11 @@ def lease_turn(rows: Rows, name: str, action: LeaseAction, turn_id: bytes, durat
 
 
 def end_turns(rows: Rows, erasure: Erasure) -> None:
+    """Also deletes what is kept of their answers under way."""
     # GLOB, since LIKE ignores case and reads the "_" of a digest as a wildcard.
-    pattern = _turn_key(erasure.name or f"{erasure.user_key}:*")
-    rows.execute(lapsing.delete().where(lapsing.c.key.op("GLOB")(pattern)))
+    names = erasure.name or f"{erasure.user_key}:*"
+    for part in ("turn", "draft", "stop", "followed"):
+        rows.execute(lapsing.delete().where(lapsing.c.key.op("GLOB")(f"{names}:{part}")))
 
 
 def _is_allowed(action: LeaseAction, turn_id: bytes, holder: bytes | None) -> bool:

@@ -41,6 +41,8 @@ class TieredBackend:
         self.archiver.every(_SWEEP_EVERY_SECONDS, self.sweep)
         self.retention_rule: Rule | None = None
         self._write_through = WriteThrough(redis, archive, self.archiver) if write_through else None
+        self.live = redis.live
+        self.glances = archive.glances
         self.swap = redis.swap
         self.forget = redis.forget
         self.read_index = redis.read_index
@@ -125,11 +127,13 @@ class TieredBackend:
         async for found in self.archive.scan(scope):
             yield found
 
-    async def newest(self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int) -> list[Found]:
+    async def newest(
+        self, scope: Scope, since: int, before: tuple[int, str] | None, limit: int, field: str | None = None
+    ) -> list[Found]:
         # Else whoever asks what changed since their last look would miss what was archived late.
         if before is None:
             await self.archiver.flush_for_listing(scope)
-        return await self.archive.newest(scope, since, before, limit)
+        return await self.archive.newest(scope, since, before, limit, field)
 
     async def changed_since(self, scope: Scope, since: int) -> list[Found]:
         # Redis is asked first: what leaves it meanwhile is in the archive by then.

@@ -115,7 +115,7 @@ class Upkeep:
             address = parse_address(each.address)
             if each.name in sources:
                 sources[each.name] = sources[each.name]._replace(listed=_state_of(each.head))
-            elif address.app_id == self._log.address.app_id:
+            elif address.app_id == self._log.address.app_id and not each.is_child:
                 listed = _state_of(each.head)
                 sources[each.name] = Source(next(numbers), address.scenario_id, address.conversation_id, listed)
         return sources

@@ -39,6 +39,8 @@ class Question:
     is_whole: bool = False
     # The client wants its conversation kept out of memory.
     is_private: bool = False
+    # The answer goes on without the client.
+    in_background: bool = False
 
     @property
     def is_streamed(self) -> bool:
@@ -116,6 +118,9 @@ class Writer(Protocol):
 
     def rest(self, answer: Answer) -> bytes:
         """Returns the events for all of the answer that `words` has not written."""
+
+    def stopped(self, answer: Answer) -> bytes:
+        """Returns the events that close an answer where it was stopped. It may have no bodies."""
 
     def end(self) -> bytes:
         """Returns what ends a stream whose answer is stored."""

@@ -48,8 +48,14 @@ def message_of(answer: Answer) -> NeutralMessage:
     return joined([piece for body in answer.bodies for piece in read(body, answer.format)])
 
 
+def has_cut_call(answer: Answer) -> bool:
+    """Says whether the answer was stopped after it had begun a call."""
+    return bool(answer.metadata.get("stopped") and answer.bodies and message_of(answer).calls)
+
+
 def finish_reason_of(answer: Answer) -> str:
-    reason: str = answer.metadata.get("finish_reason", "stop")
+    # Clients know that a call may be cut short if the reason is "length".
+    reason: str = answer.metadata.get("finish_reason") or ("length" if has_cut_call(answer) else "stop")
     return _FINISH_REASONS.get(reason, reason)
 
 

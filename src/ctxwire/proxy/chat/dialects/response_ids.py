@@ -8,13 +8,13 @@ import re
 import secrets
 from typing import NamedTuple, Self
 
-from ctxwire.model.identity import ID_PATTERN
+from ctxwire.model.identity import ID_WITH_CHILDREN
 from ctxwire.proxy.errors import NotFound
 from ctxwire.redaction.aliases import keyed_digest
 
 # About 112 bits. They are letters, since a redactor could take digits for a phone number.
 _NAME_LETTERS = 24
-_RESPONSE_ID = re.compile(rf"resp_([a-z]{{{_NAME_LETTERS}}})_({ID_PATTERN.pattern})")
+_RESPONSE_ID = re.compile(rf"resp_([a-z]{{{_NAME_LETTERS}}})_({ID_WITH_CHILDREN.pattern})")
 _CHAIN_ID = re.compile(rf"chain_[a-z]{{{_NAME_LETTERS}}}")
 # A service may store its own messages under the very Idempotency-Key that it then sends to the gateway.
 _KEY_PREFIX = "ctxwire.chat:"

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.store import Store
-from ctxwire.errors import ConversationNotFound
+from ctxwire.errors import ConversationNotFound, InvalidInput
 from ctxwire.formats.answers.answer import Answer
 from ctxwire.formats.stored import Message
-from ctxwire.model.identity import Identity
+from ctxwire.model.identity import CHILD_MARK, Identity
 from ctxwire.model.limits import WRITE_ID_LENGTH
 from ctxwire.propagation.context import current_identity, current_token
 from ctxwire.proxy.chat.dialects.labels import RESPONSE
@@ -19,6 +19,8 @@ from ctxwire.proxy.errors import Forbidden
 _DELETED = "ctxwire.deleted"
 # The one for the ids of the chains that began with a copy of its messages.
 _BRANCHES = "ctxwire.branches"
+# The one for the responses in the background that have no stored answer, by their names.
+NOTES = "ctxwire.background"
 
 
 def caller() -> Identity:
@@ -110,16 +112,26 @@ async def answer_named(conversation: Conversation, name: str) -> StoredAnswer | 
     return None if last is None else StoredAnswer(conversation, last)
 
 
-async def find_response(store: Store, given: str) -> StoredAnswer:
-    """Raises NotFound unless it is the caller's. A context token opens only its own conversation."""
-    response_id = ResponseId.parse(given)
+def conversation_of(store: Store, response_id: ResponseId) -> Conversation:
+    """Returns where the caller would have the response. A context token opens only its own conversation."""
     token = current_token()
     if token and token.conversation_id != response_id.conversation_id:
-        raise no_response(f"{given} in the conversation {token.conversation_id}")
+        raise no_response(f"{response_id} in the conversation {token.conversation_id}")
+    if CHILD_MARK in response_id.conversation_id and not token:
+        raise no_response(response_id)
+    return open_conversation(store, response_id.conversation_id)
+
+
+async def find_response(store: Store, given: str) -> StoredAnswer:
+    """Raises NotFound unless it is the caller's, and InvalidInput if it is in the background and has no answer."""
+    response_id = ResponseId.parse(given)
+    conversation = conversation_of(store, response_id)
     try:
-        found = await answer_named(open_conversation(store, response_id.conversation_id), response_id.name)
+        found = await answer_named(conversation, response_id.name)
     except ConversationNotFound:
         found = None
+    if found is None and response_id.name in (await conversation.state()).get(NOTES, ()):
+        raise InvalidInput(f"The response {given} has no answer: it is under way, or it has failed.")
     if found is None or RESPONSE not in found.last.shared_metadata or await found.is_deleted():
         raise no_response(given)
     return found

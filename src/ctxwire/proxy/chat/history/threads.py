@@ -10,11 +10,12 @@ from ctxwire.formats.stored import Message
 from ctxwire.model.identity import ID_PATTERN, Identity
 from ctxwire.propagation.context import current_token
 from ctxwire.proxy.chat.dialects.dialect import Question
-from ctxwire.proxy.chat.dialects.response_ids import chain_id, is_chain
+from ctxwire.proxy.chat.dialects.response_ids import ResponseId, chain_id, is_chain
 from ctxwire.proxy.chat.history.changes import copy_into, messages_until
 from ctxwire.proxy.chat.history.responses import (
     StoredAnswer,
     answer_named,
+    conversation_of,
     find_response,
     note_branch,
     open_conversation,
@@ -64,6 +65,13 @@ class Threads:
         # The key is looked up under the turn, so that a repeat waits for an answer that is still on its way.
         await named.hold_turn(wait=self._wait)
         return Thread(named, last, repeat=await self._repeat_in(named))
+
+    async def places(self) -> list[Conversation]:
+        """Returns the conversations that `open` may choose, and takes no turn."""
+        named = await self._named_conversation()
+        previous_id = self._question.previous_id
+        parents = [conversation_of(self._store, ResponseId.parse(previous_id))] if previous_id else []
+        return [named] if named else [self._own_chain(), *parents]
 
     async def _named_conversation(self) -> Conversation | None:
         token = current_token()

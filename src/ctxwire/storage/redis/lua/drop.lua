@@ -16,7 +16,7 @@ if head and call.last_id then
 end
 
 delete_parts()
-if call.ends_turn then redis.call('DEL', TURN) end
+if call.ends_turn then redis.call('DEL', TURN, live_key('draft'), live_key('chunks'), live_key('stop'), live_key('followed')) end
 if call.tiered then
   redis.call('ZREM', UNARCHIVED, call.name)
   redis.call('ZREM', UNARCHIVED_PROMPTS, call.name)

@@ -62,6 +62,11 @@ local function conversation_name()
   return string.match(HEAD, '}:(.*):head$')
 end
 
+-- The keys of an answer under way are in the same slot. They are not in KEYS, which every call would pay for.
+local function live_key(part)
+  return string.sub(HEAD, 1, -#'head' - 1) .. part
+end
+
 local function delete_parts()
   redis.call('UNLINK', HEAD, LOG, KEYED, FIELDS, ARTIFACTS, RECENT, PROMPTS)
   redis.call('ZREM', ONLY_COPIES, conversation_name())

@@ -92,6 +92,13 @@ else
   redis.call('ZADD', RECENT, whole(head.version), call.id)
 end
 
+if call.draft_id and redis.call('GET', live_key('draft')) == call.draft_id then
+  redis.call('DEL', live_key('draft'), live_key('chunks'))
+end
+-- A turn that was stopped may answer the next question.
+local stop = effects.turns and redis.call('GET', live_key('stop'))
+if stop then redis.call('SET', live_key('stop'), string.match(stop, '^%d+ '), 'KEEPTTL') end
+
 head.updated_at = now
 head.size = head.size + effects.size
 head.turns = head.turns + (effects.turns or 0)

@@ -75,6 +75,13 @@ class CompletionWriter:
         usage = _usage(answer)
         return events + self._chunk({"choices": [], **usage}) if usage else events
 
+    def stopped(self, answer: Answer) -> bytes:
+        self._label |= label_of(answer.metadata[COMPLETION])
+        # Clients know that a call may be cut short if the reason is "length".
+        has_sent_calls = answer.format == "chat" and any(body.get("tool_calls") for body in answer.bodies)
+        delta = {} if answer.bodies else {"role": "assistant", "content": ""}
+        return self._choice(delta, "length" if has_sent_calls else "stop")
+
     def end(self) -> bytes:
         return self._released() + sse.END_MARK
 

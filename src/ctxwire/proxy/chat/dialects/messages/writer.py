@@ -6,7 +6,7 @@ from ctxwire.formats.answers.answer import Answer
 from ctxwire.formats.neutral import Body
 from ctxwire.model.values import from_json, to_json
 from ctxwire.proxy.chat.dialects.dialect import Question, Reading
-from ctxwire.proxy.chat.dialects.gist import at
+from ctxwire.proxy.chat.dialects.gist import at, has_cut_call
 from ctxwire.proxy.chat.dialects.held_ends import HeldEnds, Piece
 from ctxwire.proxy.chat.dialects.labels import COMPLETION
 from ctxwire.proxy.http import sse
@@ -21,6 +21,9 @@ class MessageWriter:
         self._aliases = aliases
         self._ends = HeldEnds(aliases) if aliases else None
         self._answers_in_json = bool(at(question.options, "output_config.format"))
+        self._model = question.options.get("model")
+        self._has_begun = False
+        self._open_block: Body | None = None
 
     def passed_whole(self, body: bytes, whole: Body) -> bytes:
         if self._aliases is None:
@@ -29,6 +32,9 @@ class MessageWriter:
 
     def passed_event(self, sent: bytes, event: Body) -> bytes:
         kind = event["type"]
+        self._has_begun |= kind == "message_start"
+        if kind in ("content_block_start", "content_block_stop"):
+            self._open_block = event if kind == "content_block_start" else None
         if kind == "message_stop":
             # `end` sends it, once the answer is stored.
             return b""
@@ -58,6 +64,18 @@ class MessageWriter:
         events.append({"type": "message_delta", "delta": ending, "usage": whole["usage"]})
         return b"".join(map(sse.typed_event, events))
 
+    def stopped(self, answer: Answer) -> bytes:
+        message = {"id": "msg_0", "model": self._model, **_envelope(answer), "stop_reason": None, "content": []}
+        events: list[Body] = [] if self._has_begun else [{"type": "message_start", "message": message}]
+        block = self._open_block
+        if block:
+            events.append({"type": "content_block_stop", "index": block["index"]})
+        # Clients know that a call may be cut short if the reason is "max_tokens".
+        reason = "max_tokens" if block and block["content_block"]["type"] == "tool_use" else "end_turn"
+        ending = {"stop_reason": reason, "stop_sequence": None}
+        events.append({"type": "message_delta", "delta": ending, "usage": {"output_tokens": 0, **message["usage"]}})
+        return self._released() + b"".join(map(sse.typed_event, events))
+
     def end(self) -> bytes:
         return self._released() + sse.typed_event({"type": "message_stop"})
 
@@ -83,10 +101,11 @@ class MessageWriter:
 
 
 def _envelope(answer: Answer) -> Body:
+    if_stopped = "max_tokens" if has_cut_call(answer) else "end_turn"
     return {
         "type": "message",
         "role": "assistant",
-        "stop_reason": answer.metadata.get("finish_reason"),
+        "stop_reason": answer.metadata.get("finish_reason", if_stopped if answer.metadata.get("stopped") else None),
         "stop_sequence": None,
         "usage": answer.metadata.get("usage") or {"input_tokens": 0, "output_tokens": 0},
         **answer.metadata[COMPLETION],

@@ -32,13 +32,14 @@ _OPTION_TYPES = {
     "instructions": str,
     "previous_response_id": str,
     "store": bool,
+    "background": bool,
     "include": list,
     "text": dict,
     "reasoning": dict,
     "metadata": dict,
 }
 # The gateway acts on these itself.
-_STATE = ("previous_response_id", "conversation")
+_STATE = ("previous_response_id", "conversation", "background")
 _LIMIT = "max_output_tokens"
 # The model stores nothing, so it can have its reasoning back only in this form.
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
@@ -66,8 +67,6 @@ class Responses:
 
     def parse_question(self, body: Body) -> Question:
         check_options(body, _OPTION_TYPES, _LIMIT)
-        if body.get("background"):
-            raise InvalidInput("The gateway does not run responses in the background. Leave out background.")
         conversation_id = at(body, "conversation.id") or body.get("conversation") or None
         if not isinstance(conversation_id, str | None):
             raise InvalidInput("conversation must be an id, or an object that has one.")
@@ -90,6 +89,7 @@ class Responses:
             previous_id=previous_id,
             conversation_id=conversation_id,
             stores=body.get("store") is not False,
+            in_background=bool(body.get("background")),
         )
 
     def writer(self, question: Question, aliases: Aliases | None, response_id: str) -> Writer:

@@ -1,4 +1,4 @@
-"""The events that stream one item: those that open it, one for each piece of its text, and those that close it."""
+"""The events that begin and end a response, and those that open an item, stream its text and close it."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,23 @@ class _Text(NamedTuple):
 
 _PART_SUBJECTS = {"content": "content_part", "summary": "reasoning_summary_part"}
 _SUBJECTS = {"output_text": "output_text", "refusal": "refusal", "summary_text": "reasoning_summary_text"}
+
+
+def beginning(response: Body) -> list[Body]:
+    begun = response | {"status": "in_progress", "completed_at": None, "incomplete_details": None, "usage": None}
+    return [{"type": f"response.{step}", "response": begun} for step in ("created", "in_progress")]
+
+
+def ending(response: Body) -> Body:
+    # The API has no event for a response that was cancelled.
+    step = "incomplete" if response["status"] == "cancelled" else response["status"]
+    return {"type": f"response.{step}", "response": response}
+
+
+def cut(item: Body, index: int) -> list[Body]:
+    """Closes an item that was stopped. Half a call's arguments are not said to be done, or a client would run it."""
+    texts = [text for text in _texts_in(item, index)[-1:] if text.part_subject]
+    return [*(event for text in texts for event in _text_done(text)), _done(item, index)]
 
 
 def events_of(item: Body, index: int) -> list[Body]:

@@ -60,18 +60,21 @@ def own_fields(question: Question, response_id: str) -> Body:
         "previous_response_id": question.previous_id,
         "instructions": question.options.get("instructions"),
         "store": question.stores,
-        "background": False,
+        "background": question.in_background,
         **conversation,
     }
 
 
-def ending_of(answer: Answer) -> Body:
+def ending_of(answer: Answer, *, in_background: bool) -> Body:
     """Returns the fields that say how an answer ended, where its model has not given them in this API."""
     cut_by = _CUT_BY.get(finish_reason_of(answer))
     usage = usage_of(answer)
     ending: Body = {"usage": usage and usage_object(usage)}
     if answer.metadata.get("model"):
         ending["model"] = answer.metadata["model"]
+    if answer.metadata.get("stopped"):
+        stopped = {"status": "incomplete", "incomplete_details": {"reason": "stopped"}}
+        return ending | ({"status": "cancelled"} if in_background else stopped)
     if cut_by:
         return ending | {"status": "incomplete", "incomplete_details": {"reason": cut_by}}
     if answer.metadata.get("incomplete"):

@@ -25,6 +25,8 @@ def stored_response(answer: Answer, response_id: str) -> Body:
     output = answer.bodies
     if answer.format != "responses":
         output = list(items_in(message_of(answer), ResponseId.parse(response_id).name))
+        if output and answer.metadata[RESPONSE]["status"] != "completed":
+            output[-1]["status"] = "incomplete"
     return {**answer.metadata[RESPONSE], "id": response_id, "output": output}
 
 
@@ -77,8 +79,16 @@ class ResponseWriter:
         for item in items:
             written += self._write(events.events_of(item, len(self._done)))
             self._done.append(item)
-        last = {"type": f"response.{response['status']}", "response": response | {"output": self._done}}
-        return written + self._write([last])
+        return written + self._write([events.ending(response | {"output": self._done})])
+
+    def stopped(self, answer: Answer) -> bytes:
+        self.record(answer)
+        written = self._begin() + self._close()
+        items = answer.bodies if answer.format == "responses" else self._done
+        for index, item in enumerate(items):
+            if item.get("status") == "incomplete":
+                written += self._write(events.cut(item, index))
+        return written + self._write([events.ending(self._response | {"output": items})])
 
     def end(self) -> bytes:
         return sse.END_MARK
@@ -96,7 +106,7 @@ class ResponseWriter:
 
     def record(self, answer: Answer) -> Body:
         if self._response["status"] in ("queued", "in_progress"):
-            self._response |= ending_of(answer)
+            self._response |= ending_of(answer, in_background=self._own_fields["background"])
         return without(self._response, "id", "output")
 
     def _adopt(self, response: Body) -> Body:
@@ -112,13 +122,7 @@ class ResponseWriter:
         if self._has_begun:
             return b""
         self._has_begun = True
-        begun = self._response | {
-            "status": "in_progress",
-            "completed_at": None,
-            "incomplete_details": None,
-            "usage": None,
-        }
-        return self._write({"type": f"response.{step}", "response": begun} for step in ("created", "in_progress"))
+        return self._write(events.beginning(self._response))
 
     def _add(self, make: MakeItem, piece: str) -> bytes:
         if not piece:
