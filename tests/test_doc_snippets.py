@@ -19,7 +19,7 @@ from tests.support.models import small_embedder
 from tests.test_docs import ROOT, programs
 
 # These are whole programs, with tests of their own.
-WHOLE = ("testing.md", "chat.md", "responses.md")
+WHOLE = ("agents.md", "testing.md", "chat.md", "responses.md")
 SNIPPETS = {
     f"{page.stem}-{number}": program
     for page in sorted(ROOT.glob("docs/*.md"))
@@ -78,19 +78,6 @@ def libraries(program):
         from ctxwire.integrations import grpc as ours
 
         names |= {name: getattr(ours, name) for name in ours.__all__} | {"grpc": grpc, "pool": ThreadPoolExecutor()}
-    if "Runner.run" in program:
-        from agents import Agent, Runner
-        from agents.testing import ScriptedModel, assistant_message
-
-        names |= {"Runner": Runner, "agent": Agent("docs", model=ScriptedModel([[assistant_message("Hi")]]))}
-    if "RunnableWithMessageHistory" in program:
-        from langchain_core.language_models import FakeListChatModel
-        from langchain_core.runnables.history import RunnableWithMessageHistory
-
-        names |= {
-            "RunnableWithMessageHistory": RunnableWithMessageHistory,
-            "model": FakeListChatModel(responses=["Hi"]),
-        }
     return names
 
 
@@ -133,7 +120,6 @@ async def surroundings(store, keyring, secret):
     }
 
 
-@pytest.mark.filterwarnings("ignore:RunnableWithMessageHistory is deprecated")
 @pytest.mark.parametrize("name", SNIPPETS)
 async def test_a_snippet_runs(name, keyring, secret, redis_url, tmp_path, monkeypatch):
     # Nothing in them is called, but no host that a page names may be reached by mistake either.

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# The tool loops need a provider, which tests/formats/test_tool_loops.py gives them.
-EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - set(ROOT.glob("examples/*_tools.py")))
+# Those that print nothing certain need a provider or a server, which other tests give them.
+EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if "# prints: " in path.read_text())
 
 
 def run_python(*arguments):
@@ -24,13 +24,13 @@ ctxwire.ContextMiddleware(None, keyring=ctxwire.Keyring({"k": "s" * 32}))
 ctxwire.AsyncPropagatingTransport(allow=["http://rag"])
 print(*sys.modules)
 """
-    assert not {"redis", "sqlalchemy", "sqlite3", "tiktoken", "toktok"} & set(run_python("-c", program).split())
+    unwanted = {"redis", "sqlalchemy", "sqlite3", "tiktoken", "toktok", "requests", "aiohttp"}
+    assert not unwanted & set(run_python("-c", program).split())
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_prints_what_it_says(example):
     promised = re.findall(r"# prints: (.*)", example.read_text())
-    assert promised
     assert run_python(example).splitlines() == promised
 
 

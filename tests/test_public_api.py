@@ -26,7 +26,8 @@ current_identity current_token extract fit history_tool inject propagate use_tok
 def exported():
     """Returns each public object, by its full name."""
     adapters = pkgutil.iter_modules(ctxwire.integrations.__path__, "ctxwire.integrations.")
-    modules = map(importlib.import_module, ["ctxwire", "ctxwire.testing", *(adapter.name for adapter in adapters)])
+    names = [adapter.name for adapter in adapters if "._" not in adapter.name]
+    modules = map(importlib.import_module, ["ctxwire", "ctxwire.testing", *names])
     return {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
 
 

@@ -58,11 +58,12 @@ from ctxwire.model.identity import Identity
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.summary import Summary
 from ctxwire.propagation.carriers import ContextExecutor, extract, inject
+from ctxwire.propagation.clients import propagate
 from ctxwire.propagation.context import bind_context, current_identity, current_token, use_token
 from ctxwire.propagation.keyring import Keyring
 from ctxwire.propagation.log_filter import ContextLogFilter
 from ctxwire.propagation.token import ContextToken
-from ctxwire.propagation.transport import AsyncPropagatingTransport, PropagatingTransport, propagate
+from ctxwire.propagation.transport import AsyncPropagatingTransport, PropagatingTransport
 from ctxwire.proxy import create_gateway
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.server import create_context_server

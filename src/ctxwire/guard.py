@@ -29,7 +29,7 @@ class Guard:
         self._exempt = ExemptPaths(exempt)
 
     def admit(self, path: str, headers: Mapping[str, str]) -> Arrival | None:
-        """Returns the request's context, or None if it goes on with none. Raises InvalidToken if it may not go on."""
+        """Returns the request's context, or None on an exempt path. Raises InvalidToken if it may not go on."""
         if path in self._exempt:
             return None
         return read_arrival(headers, self._verifier, self._place, required=self._required)

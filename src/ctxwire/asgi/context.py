@@ -1,6 +1,7 @@
 """The middleware for each service behind the gateway."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -9,7 +10,7 @@ from ctxwire.asgi.request_cycle import serve
 from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidConfig, InvalidToken
-from ctxwire.propagation.arrivals import context_headers, read_arrival
+from ctxwire.propagation.arrivals import callers_trace, context_headers, read_credential
 from ctxwire.propagation.context import RequestContext, trace_for
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.verifiers import TrustingVerifier, Verifier
@@ -65,22 +66,19 @@ class ContextMiddleware:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
 
-        arrival = None
-        if not self._exempt.cover(scope):
-            if scope.get("method") == "OPTIONS" and await answer_preflight(self.app, scope, receive, send):
-                return None
-            try:
-                arrival = read_arrival(
-                    context_headers(scope["headers"]), self._verifier, "asgi", required=self._required
-                )
-            except InvalidToken as error:
-                return await refuse_before(self.app, error, scope, receive, send)
-        if arrival is None:
+        if self._exempt.cover(scope):
             return await serve(self.app, RequestContext(None, self._store), scope, receive, send)
+        if scope.get("method") == "OPTIONS" and await answer_preflight(self.app, scope, receive, send):
+            return None
+        headers = context_headers(scope["headers"])
+        try:
+            credential, turn = read_credential(headers, self._verifier, "asgi", required=self._required)
+        except InvalidToken as error:
+            return await refuse_before(self.app, error, scope, receive, send)
 
-        credential, parent, turn = arrival
-        # This spares most requests the cost of a block that would do nothing.
-        if not may_have_sdk():
-            return await serve(self.app, RequestContext(credential, self._store, parent, turn), scope, receive, send)
-        with trace_for(credential, parent, serving=True) as trace:
+        if credential and not may_have_sdk():
+            # This spares most requests a block that would do nothing, and the reading of a trace that nobody asks for.
+            context = RequestContext(credential, self._store, partial(callers_trace, headers, credential), turn)
+            return await serve(self.app, context, scope, receive, send)
+        with trace_for(credential, callers_trace(headers, credential), serving=True) as trace:
             return await serve(self.app, RequestContext(credential, self._store, trace, turn), scope, receive, send)

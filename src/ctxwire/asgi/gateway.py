@@ -19,12 +19,15 @@ from ctxwire.asgi.settings import ExemptPaths, StartUpCheck
 from ctxwire.conversation.store import Store
 from ctxwire.errors import CtxwireError, InvalidConfig, InvalidInput
 from ctxwire.model.identity import ID_PATTERN, Identity
+from ctxwire.propagation.arrivals import callers_trace, context_headers
+from ctxwire.propagation.calls import replaced_by
 from ctxwire.propagation.context import Context, RequestContext
 from ctxwire.propagation.keyring import DEFAULT_TOKEN_TTL, Keyring, given_or_from_env
 from ctxwire.propagation.signed_identity import Credential
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX
 from ctxwire.telemetry.metrics import INJECTIONS
-from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
+from ctxwire.telemetry.trace_headers import TRACE_ID
+from ctxwire.telemetry.tracing import Trace, continue_trace
 
 Identify = Callable[[HTTPConnection], Awaitable[Identity | None] | Identity | None]
 
@@ -134,12 +137,13 @@ class GatewayMiddleware:
                 return await refuse_before(self.app, error, scope, receive, send_with_ids)
             if context.token:
                 echoed["x-conversation-id"] = context.token.conversation_id
-            added = dict(echoed)
+            # A stranger on a public route stays in the trace too.
+            context.trace = trace
+            # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
+            added = echoed | trace.next_hop().headers()
             if context.credential:
                 INJECTIONS.count("gateway", "ok")
-                # In the request too, for a proxy that forwards headers and for a ContextMiddleware further in.
-                hop = Trace.active() or trace.next_hop()
-                added |= context.credential.headers | hop.headers()
+                added |= context.credential.headers
             scope["headers"] = _headers_with(scope["headers"], added)
             return await serve(self.app, context, scope, receive, send_with_ids)
 
@@ -217,7 +221,7 @@ def _count_failure(error: Exception) -> None:
 
 def _client_trace(connection: HTTPConnection) -> Trace | None:
     headers = connection.headers
-    trace = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", ""))
+    trace = callers_trace(context_headers(headers.raw), None)
     if trace:
         return trace
     trace_id = headers.get("x-trace-id", "")
@@ -228,10 +232,11 @@ def _client_trace(connection: HTTPConnection) -> Trace | None:
 def _headers_with(headers: Iterable[tuple[bytes, bytes]], values: dict[str, str]) -> list[tuple[bytes, bytes]]:
     """Returns the headers without any context header, and with the given values set."""
     added = {name.lower().encode(): value.encode() for name, value in values.items()}
+    replaced = {name.encode() for name in replaced_by(values)}
     kept = []
     for header in headers:
         name = _normal_name(header[0])
-        if name and name not in added:
+        if name and name not in replaced:
             kept.append(header)
     return [*kept, *added.items()]
 

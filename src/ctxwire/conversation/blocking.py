@@ -253,10 +253,13 @@ def blocking(target: Store | BlockingStore) -> BlockingStore: ...
 def blocking(target: Conversation | BlockingConversation) -> BlockingConversation: ...
 @overload
 def blocking(target: ResultQueue | BlockingQueue) -> BlockingQueue: ...
-def blocking(target: object) -> BlockingStore | BlockingConversation | BlockingQueue:
+@overload
+def blocking(target: Callable[P, Awaitable[T]]) -> Callable[P, T]: ...
+def blocking(target: object) -> object:
     """Returns a store, a conversation or a queue whose methods need no `await`, `async with` or `async for`.
 
-    Any thread may use it. Raises InvalidInput if `target` is none of the three.
+    Given an async function that uses those, it returns a plain one. Any thread may use the result.
+    Raises InvalidInput if `target` is none of these.
     """
     target = unwrapped(target)
     if isinstance(target, Store):
@@ -265,7 +268,11 @@ def blocking(target: object) -> BlockingStore | BlockingConversation | BlockingQ
         return BlockingConversation(target)
     if isinstance(target, ResultQueue):
         return BlockingQueue(target)
-    raise InvalidInput(f"blocking() takes a Store, a Conversation or a ResultQueue, not {type(target).__name__}.")
+    if inspect.iscoroutinefunction(target):
+        function = target
+        return lambda *arguments, **options: _wait_for(function(*arguments, **options))
+    kinds = "a Store, a Conversation, a ResultQueue or an async function"
+    raise InvalidInput(f"blocking() takes {kinds}, not {type(target).__name__}.")
 
 
 @overload

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from copy import deepcopy
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.plans import Plan
@@ -27,7 +27,7 @@ from ctxwire.conversation.log.reader import (
 )
 from ctxwire.conversation.messages import versions, writer
 from ctxwire.conversation.messages.exchange import Asking, Exchange, begin_exchange
-from ctxwire.conversation.messages.items import Items
+from ctxwire.conversation.messages.items import ItemFormat, Items
 from ctxwire.conversation.messages.reply import LiveAnswer, Reply, answering, replying
 from ctxwire.conversation.messages.turns import (
     Lease,
@@ -199,13 +199,17 @@ class Conversation:
         """Returns the messages as `append` would store them, so that they can be compared with stored ones."""
         return await self._log.scrubber.messages([dump("A message", message) for message in messages])
 
-    def items(self, framework: str) -> Items:
+    def items(self, framework: str, *, format: ItemFormat = "chat") -> Items:
         """Returns the conversation as an agent framework keeps it: each message with the framework's own item.
 
         `framework` is the name under which a message's metadata holds the item. This makes no call to the store.
+        With the format "responses", the framework's items are those of that API. They then need no message beside
+        them, and what others wrote is read in that format.
         """
         check_name("framework", framework)
-        return Items(self._log, framework)
+        if format not in get_args(ItemFormat):
+            raise InvalidInput(f'format must be "chat" or "responses", not {format!r:.40}.')
+        return Items(self._log, framework, format)
 
     def reply(
         self, *, key: str | None = None, metadata: Mapping[str, Any] | None = None

@@ -7,6 +7,7 @@ from ctxwire.errors import InvalidInput
 from ctxwire.formats.answers.answer import Answer
 from ctxwire.formats.answers.objects import dump
 from ctxwire.formats.answers.whole import whole_answer
+from ctxwire.formats.chat.renderer import render_alone
 from ctxwire.formats.neutral import Body, Format, NeutralMessage
 from ctxwire.formats.reader import check_content, check_shape, is_only_text, read
 from ctxwire.formats.repairs import sendable
@@ -63,6 +64,18 @@ def check_chat_message(message: object) -> ChatMessage:
         raise InvalidInput("A message needs a role.")
     check_content(body, check_shape(body))
     return body
+
+
+def as_far_as_understood(body: Body) -> Given:
+    """Checks a framework's message. If a part cannot be understood, it returns chat with a note in its place."""
+    format = check_shape(body)
+    try:
+        check_content(body, format)
+    except InvalidInput:
+        if "role" not in body:
+            raise
+        return Given(render_alone(sendable(read(body, format)[-1])), "chat")
+    return Given(body, format)
 
 
 def messages_of(answer: Answer) -> list[Given]:

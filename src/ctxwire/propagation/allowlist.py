@@ -15,29 +15,28 @@ _ENTRY = re.compile(
 )
 _HIGHEST_PORT = 65_535
 # The scheme, the host and the port.
-_Origin = tuple[str, bytes, int | None]
+_Origin = tuple[str, str, int | None]
 
 
 class AllowList:
-    """Says with `url in allow_list` whether a request to that URL gets the context headers."""
+    """Says which requests get the context headers."""
 
     def __init__(self, entries: Iterable[str]) -> None:
         if isinstance(entries, str):
             raise InvalidConfig(f"allow takes a list, as in allow=[{entries!r}].")
         self._origins = {_parse(entry) for entry in entries}
 
-    def __contains__(self, url: httpx.URL) -> bool:
-        origin = _origin(url)
-        if origin in self._origins:
+    def allows(self, scheme: str, host: str, port: int | None) -> bool:
+        """Takes a URL's parts as the client's own parser gives them, since two parsers can see different hosts."""
+        scheme, host, port = _origin(scheme, host, port)
+        if (scheme, host, port) in self._origins:
             return True
-        scheme, host, port = origin
-        label, _, parent = host.partition(b".")
-        return bool(label) and (scheme, b"*." + parent, port) in self._origins
+        label, _, parent = host.partition(".")
+        return bool(label) and (scheme, f"*.{parent}", port) in self._origins
 
 
-def _origin(url: httpx.URL) -> _Origin:
-    port = _DEFAULT_PORTS.get(url.scheme) if url.port is None else url.port
-    return url.scheme, url.raw_host.lower(), port
+def _origin(scheme: str, host: str, port: int | None) -> _Origin:
+    return scheme, host.lower(), _DEFAULT_PORTS.get(scheme) if port is None else port
 
 
 def _parse(entry: str) -> _Origin:
@@ -53,13 +52,14 @@ def _parse(entry: str) -> _Origin:
     if match["port"] and not 1 <= int(match["port"]) <= _HIGHEST_PORT:
         raise error
     try:
-        scheme, host, port = _origin(httpx.URL(entry.replace("*.", "", 1)))
+        url = httpx.URL(entry.replace("*.", "", 1))
     except httpx.InvalidURL:
         raise error from None
+    scheme, host, port = _origin(url.scheme, url.raw_host.decode(), url.port)
     if not match["wildcard"]:
         return scheme, host, port
     # Under a wildcard, "*.0.0.1" would match IP addresses all over the internet.
-    last_label = host.rstrip(b".").rpartition(b".")[2]
-    if b":" in host or last_label.isdigit():
+    last_label = host.rstrip(".").rpartition(".")[2]
+    if ":" in host or last_label.isdigit():
         raise error
-    return scheme, b"*." + host, port
+    return scheme, f"*.{host}", port

@@ -21,8 +21,8 @@ _NAME_OF: dict[object, str] = {form: name for name in HEADER_NAMES for form in (
 _TURN_ID = re.compile(r"[0-9a-f]{32}")
 
 
-# The credential, the caller's place in the trace, and its turn.
-Arrival = tuple[Credential, Trace, Turn | None]
+# The credential, the caller's place in the trace, and its turn. A stranger who is let in may bring a trace too.
+Arrival = tuple[Credential | None, Trace | None, Turn | None]
 
 
 def as_text(given: object) -> str:
@@ -35,7 +35,8 @@ def context_headers(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
     for given, value in pairs:
         if given in _NAME_OF:
             name = _NAME_OF[given]
-            text = as_text(value)
+            # Not as_text(), since this is on every request.
+            text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
             # Joined as HTTP says. That makes a repeated context header invalid.
             headers[name] = f"{headers[name]},{text}" if name in headers else text
     return headers
@@ -43,8 +44,16 @@ def context_headers(pairs: Iterable[tuple[object, object]]) -> dict[str, str]:
 
 def read_arrival(
     headers: Mapping[str, str], verifier: Verifier | TrustingVerifier, place: str, *, required: bool | None
-) -> Arrival | None:
-    """Returns the context that the headers carry, or None if the request goes on with none.
+) -> Arrival:
+    """Returns the context that the headers carry. The arguments and errors are those of `read_credential`."""
+    credential, turn = read_credential(headers, verifier, place, required=required)
+    return credential, callers_trace(headers, credential), turn
+
+
+def read_credential(
+    headers: Mapping[str, str], verifier: Verifier | TrustingVerifier, place: str, *, required: bool | None
+) -> tuple[Credential | None, Turn | None]:
+    """Returns the credential, or None if the request goes on with none, and the turn that came with it.
 
     It raises InvalidToken if the request may not go on. `required` is True for a context token, None for that or a
     signed identity, and False for neither. `place` labels the caller in the metric of injections.
@@ -53,14 +62,14 @@ def read_arrival(
         if required or _SIGNATURE in headers:
             INJECTIONS.count(place, "missing")
             raise InvalidToken(f"The request has no {TOKEN_HEADER} header.")
-        return _read_identity(headers, verifier, place, is_required=required is None)
+        return _read_identity(headers, verifier, place, is_required=required is None), None
     try:
-        token, turn = read_token(headers, verifier)
+        token_and_turn = read_token(headers, verifier)
     except InvalidToken:
         INJECTIONS.count(place, "invalid")
         raise
     INJECTIONS.count(place, "ok")
-    return token, _callers_trace(headers, token), turn
+    return token_and_turn
 
 
 def read_token(headers: Mapping[str, str], verifier: Verifier | TrustingVerifier) -> tuple[ContextToken, Turn | None]:
@@ -73,7 +82,7 @@ def read_token(headers: Mapping[str, str], verifier: Verifier | TrustingVerifier
 
 def _read_identity(
     headers: Mapping[str, str], verifier: Verifier | TrustingVerifier, place: str, *, is_required: bool
-) -> Arrival | None:
+) -> Credential | None:
     if _IDENTITY not in headers:
         if not is_required:
             return None
@@ -92,9 +101,12 @@ def _read_identity(
         # Where a stranger is let in, so is a caller whose identity has lapsed, as a stranger.
         return None
     INJECTIONS.count(place, "ok")
-    return identity, _callers_trace(headers, identity), None
+    return identity
 
 
-def _callers_trace(headers: Mapping[str, str], credential: Credential) -> Trace:
+def callers_trace(headers: Mapping[str, str], credential: Credential | None) -> Trace | None:
+    """Returns the position in the W3C headers, or else one in the credential's trace."""
     parent = Trace.parse(headers.get("traceparent", ""), headers.get("tracestate", ""))
-    return parent or Trace.named(credential.trace_id)
+    if parent is None and credential:
+        return Trace.named(credential.trace_id)
+    return parent

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ctxwire.model.values import check_number
 from ctxwire.propagation.arrivals import as_text, context_headers, read_arrival
+from ctxwire.propagation.calls import replaced_by
 from ctxwire.propagation.context import bind_context, current_token, job_context, outgoing_headers
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
 from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX, TURN_HEADER, ContextToken
@@ -26,9 +27,10 @@ def inject(carrier: Carrier) -> Carrier:
         carrier: The message's headers, which are changed in place.
     """
     added = {name.lower(): value for name, value in outgoing_headers().items() if name != TURN_HEADER}
+    replaced = replaced_by(added)
     for name in list(carrier):
         lowered = as_text(name).lower()
-        if lowered.startswith(CONTEXT_HEADER_PREFIX) or lowered in added:
+        if lowered.startswith(CONTEXT_HEADER_PREFIX) or lowered in replaced:
             del carrier[name]
     carrier.update(added)
     return carrier
@@ -64,8 +66,7 @@ def extract(
     pairs = carrier.items() if isinstance(carrier, Mapping) else carrier or ()
     headers = context_headers((name.lower(), value) for name, value in pairs if isinstance(name, str | bytes))
     verifier = Verifier(given_or_from_env(keyring), audience, grace)
-    arrival = read_arrival(headers, verifier, "extract", required=required)
-    credential, parent, _ = arrival or (None, None, None)
+    credential, parent, _ = read_arrival(headers, verifier, "extract", required=required)
     with job_context(credential, store, parent, None):
         yield current_token()
 

@@ -14,11 +14,14 @@ from ctxwire.errors import InvalidInput
 from ctxwire.model.identity import Identity
 from ctxwire.propagation.signed_identity import Credential
 from ctxwire.propagation.token import TURN_HEADER, ContextToken
-from ctxwire.telemetry.tracing import TRACE_ID, Trace, continue_trace
+from ctxwire.telemetry.trace_headers import TRACE_ID
+from ctxwire.telemetry.tracing import Trace, continue_trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Cleanup = Callable[[], Awaitable[None]]
+# A function stands for a trace that is read at its first use, since many requests call nobody.
+LazyTrace = Trace | Callable[[], Trace | None] | None
 
 
 @dataclass(eq=False, slots=True)
@@ -44,17 +47,30 @@ class Context:
     request happened to start, before that worker serves someone else.
     """
 
-    __slots__ = ("_previous", "closed", "credential", "store", "token", "trace", "turn")
+    __slots__ = ("_previous", "_trace", "closed", "credential", "store", "token", "turn")
 
     def __init__(
-        self, credential: Credential | None, store: object, trace: Trace | None = None, turn: Turn | None = None
+        self, credential: Credential | None, store: object, trace: LazyTrace = None, turn: Turn | None = None
     ) -> None:
         self.credential = credential
         self.token = credential if isinstance(credential, ContextToken) else None
         self.store = store
-        self.trace = trace
+        self._trace = trace
         self.turn = turn
         self.closed = False
+
+    @property
+    def trace(self) -> Trace | None:
+        """The position in the trace. A request has one also with no credential, unless its path is exempt."""
+        trace = self._trace
+        if callable(trace):
+            trace = trace()
+            self._trace = trace
+        return trace
+
+    @trace.setter
+    def trace(self, trace: Trace) -> None:
+        self._trace = trace
 
     def __enter__(self) -> None:
         self._previous = _context.get()
@@ -73,13 +89,13 @@ class RequestContext(Context):
     __slots__ = ("awaits_response", "open_blocks", "parked", "releases")
 
     def __init__(
-        self, credential: Credential | None, store: object, trace: Trace | None = None, turn: Turn | None = None
+        self, credential: Credential | None, store: object, trace: LazyTrace = None, turn: Turn | None = None
     ) -> None:
         # Without the call of super(), since this is on every request.
         self.credential = credential
         self.token = credential if isinstance(credential, ContextToken) else None
         self.store = store
-        self.trace = trace
+        self._trace = trace
         self.turn = turn
         self.closed = False
         # Whether it is an HTTP request whose response has not begun.
@@ -195,11 +211,14 @@ def ended_with_request(end: Cleanup) -> Iterator[None]:
 def outgoing_headers() -> dict[str, str]:
     """Returns the headers that take the current context to the next service."""
     context = current_context()
-    if context is None or context.credential is None or context.trace is None:
+    trace = context.trace if context else None
+    if context is None or trace is None:
         return {}
+    position = trace.next_hop().headers()
     credential = context.credential
-    trace = Trace.active() or context.trace.next_hop()
-    headers = {**credential.headers, **trace.headers(), "x-request-id": credential.request_id}
+    if credential is None:
+        return position
+    headers = {**credential.headers, **position, "x-request-id": credential.request_id}
     if not TRACE_ID.fullmatch(credential.trace_id):
         # An older gateway's own kind of id, which its logs are searched by.
         headers["x-trace-id"] = credential.trace_id
@@ -240,7 +259,7 @@ def bind_context(function: Callable[P, R]) -> Callable[P, R]:
         InvalidInput: From the returned function, if `function` gives a generator.
     """
     context = current_context() or Context(None, None)
-    trace = (Trace.active() or context.trace) if context.credential else None
+    trace = (Trace.active() or context.trace) if context.trace else None
     job = functools.partial(job_context, context.credential, context.store, trace, current_turn(context))
 
     @functools.wraps(function)
@@ -275,8 +294,10 @@ def job_context(
 def trace_for(
     credential: Credential | None, parent: Trace | None, *, serving: bool
 ) -> AbstractContextManager[Trace | None]:
-    """Returns a block that continues the trace of `parent`, or does nothing if there is no credential."""
-    if credential is None:
-        return nullcontext(None)
+    """Returns a block that continues the trace of `parent`, or starts one. A job that brings nothing gets none."""
     name = "ctxwire.service" if serving else "ctxwire.job"
-    return continue_trace(name, parent, credential.conversation_id, credential.request_id, serving=serving)
+    if credential:
+        return continue_trace(name, parent, credential.conversation_id, credential.request_id, serving=serving)
+    if parent or serving:
+        return continue_trace(name, parent, None, None, serving=serving)
+    return nullcontext(None)

@@ -3,15 +3,13 @@
 import importlib
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import httpx
 
-from ctxwire.errors import InvalidConfig
 from ctxwire.propagation.allowlist import AllowList
-from ctxwire.propagation.context import outgoing_headers
-from ctxwire.propagation.httpx_internals import has_transports, wrap_transports
-from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX
+from ctxwire.propagation.calls import Call
+from ctxwire.propagation.httpx_internals import wrap_transports
 
 if TYPE_CHECKING:
     # The two libraries share no base class, and Any satisfies a type checker for both.
@@ -20,9 +18,6 @@ if TYPE_CHECKING:
 else:
     _SyncBase = httpx.BaseTransport
     _AsyncBase = httpx.AsyncBaseTransport
-
-ClientT = TypeVar("ClientT")
-_PREFIX = CONTEXT_HEADER_PREFIX.encode()
 
 
 class _Propagator:
@@ -42,28 +37,26 @@ class _Propagator:
                 self._inner = self._inner or getattr(library, self._default_transport)()
         return self._inner
 
-    def _with_context_headers(self, request: Any) -> Any:
-        is_allowed = request.url in self.allow_list
-        added = outgoing_headers() if is_allowed else {}
-        if is_allowed and not added:
-            return request
-        replaced = {name.lower().encode() for name in added}
-        given = request.headers.raw
-        kept = []
-        for name, value in given:
-            lowered = name.lower()
-            if not lowered.startswith(_PREFIX) and lowered not in replaced:
-                kept.append((name, value))
-        if not added and len(kept) == len(given):
-            return request
-        # A copy, because the client builds a redirect from the headers of the original.
-        return type(request)(
-            request.method,
-            request.url,
-            headers=[*kept, *added.items()],
-            stream=request.stream,
-            extensions=request.extensions,
-        )
+    def _call(self, request: Any, send: Any) -> Call:
+        url = request.url
+        is_allowed = self.allow_list.allows(url.scheme, url.raw_host.decode(), url.port)
+        return Call(is_allowed=is_allowed, is_instrumented=_is_instrumented(send))
+
+
+def _is_instrumented(send: Any) -> bool:
+    """OpenTelemetry either wraps a transport's method, or brings a transport of its own."""
+    return hasattr(send, "__wrapped__") or getattr(send, "__module__", None) == "opentelemetry.instrumentation.httpx"
+
+
+def _with_headers(request: Any, call: Call) -> Any:
+    given = request.headers.raw
+    headers = call.headers(given)
+    if headers == given:
+        return request
+    # A copy, because the client builds a redirect from the headers of the original.
+    return type(request)(
+        request.method, request.url, headers=headers, stream=request.stream, extensions=request.extensions
+    )
 
 
 class PropagatingTransport(_Propagator, _SyncBase):  # type: ignore[misc]
@@ -83,7 +76,9 @@ class PropagatingTransport(_Propagator, _SyncBase):  # type: ignore[misc]
 
     def handle_request(self, request: Any) -> Any:
         """Sends the request, with the context headers only if its origin is allowed."""
-        return self._inner_for(request).handle_request(self._with_context_headers(request))
+        send = self._inner_for(request).handle_request
+        with self._call(request, send) as call:
+            return send(_with_headers(request, call))
 
     def __enter__(self) -> Any:
         if self._inner is not None:
@@ -111,7 +106,9 @@ class AsyncPropagatingTransport(_Propagator, _AsyncBase):  # type: ignore[misc]
 
     async def handle_async_request(self, request: Any) -> Any:
         """Sends the request, with the context headers only if its origin is allowed."""
-        return await self._inner_for(request).handle_async_request(self._with_context_headers(request))
+        send = self._inner_for(request).handle_async_request
+        with self._call(request, send) as call:
+            return await send(_with_headers(request, call))
 
     async def __aenter__(self) -> Any:
         if self._inner is not None:
@@ -124,23 +121,8 @@ class AsyncPropagatingTransport(_Propagator, _AsyncBase):  # type: ignore[misc]
             await self._inner.aclose()
 
 
-def propagate(client: ClientT, *, allow: Iterable[str]) -> ClientT:
-    """Makes a client send the current context to the allowed origins, and returns the same client.
-
-    Args:
-        client: An httpx or httpx2 client, blocking or async.
-        allow: Origins such as "http://rag:8000". A leading "*." in the host stands for one label.
-            A second call replaces the list.
-
-    Raises:
-        InvalidConfig: `client` is of another kind, or `allow` is not a list of origins.
-    """
-    if not has_transports(client):
-        raise InvalidConfig(
-            f"propagate() takes an httpx or httpx2 client, not {type(client).__name__}. "
-            "For an SDK, pass it http_client=propagate(client, allow=...)."
-        )
-    allow_list = AllowList(allow)
+def propagate_httpx(client: object, allow_list: AllowList) -> None:
+    """Wraps each of the client's transports, or gives the new list to one that is wrapped already."""
     wrapper = AsyncPropagatingTransport if hasattr(client, "aclose") else PropagatingTransport
 
     def wrap(transport: object) -> _Propagator:
@@ -149,4 +131,3 @@ def propagate(client: ClientT, *, allow: Iterable[str]) -> ClientT:
         return wrapped
 
     wrap_transports(client, wrap)
-    return client

@@ -19,7 +19,9 @@ class Visit:
         credential, parent, turn = arrival or (None, None, None)
         self._variables = contextvars.copy_context()
         self._stack = ExitStack()
-        self.run(self._stack.enter_context, job_context(credential, store, parent, turn, serving=True))
+        # An exempt path has no arrival, and gets no trace.
+        block = job_context(credential, store, parent, turn, serving=arrival is not None)
+        self.run(self._stack.enter_context, block)
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._variables.run(function, *args, **kwargs)

@@ -1,5 +1,6 @@
 """Spans that name their conversation, and of an error only its type, since its text can quote a user."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 
@@ -22,7 +23,7 @@ def span(
 
     With no `conversation_id`, the span has that of the span around it.
     """
-    return _SpanBlock(name, conversation_id, kind, parent) if is_tracing() else _NO_SPAN
+    return SpanBlock(name, conversation_id, kind, parent) if is_tracing() else _NO_SPAN
 
 
 def current_parent() -> Context | None:
@@ -35,12 +36,15 @@ def mark_failed(failed: Span, error_type: str) -> None:
     failed.set_status(trace.StatusCode.ERROR)
 
 
-class _SpanBlock:
+class SpanBlock:
+    """A block in a new span, for a caller who knows that there is a tracer provider."""
+
     def __init__(self, name: str, conversation_id: str | None, kind: SpanKind, parent: Context | None) -> None:
         self._name = name
         self._conversation_id = conversation_id
         self._kind = kind
         self._parent = parent
+        self._ends_with_block = True
 
     def __enter__(self) -> Span | None:
         conversation_id = self._conversation_id or context.get_value(_CONVERSATION)
@@ -57,7 +61,13 @@ class _SpanBlock:
         # A cancellation is no failure.
         if isinstance(error, Exception):
             mark_failed(self._span, type(error).__name__)
-        self._span.end()
+        if self._ends_with_block:
+            self._span.end()
+
+    def leave_open(self) -> Callable[[], None]:
+        """Lets the span outlast the block, and returns the function that ends it."""
+        self._ends_with_block = False
+        return self._span.end
 
 
 @lru_cache(maxsize=1)

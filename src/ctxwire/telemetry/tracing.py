@@ -2,7 +2,6 @@
 
 import hashlib
 import random
-import re
 import secrets
 import sys
 from collections.abc import Iterator
@@ -14,11 +13,9 @@ from opentelemetry import context
 from opentelemetry import trace as otel
 
 from ctxwire.telemetry.providers import is_tracing
-from ctxwire.telemetry.spans import CONVERSATION_ID, span
+from ctxwire.telemetry.spans import CONVERSATION_ID, SpanBlock, span
+from ctxwire.telemetry.trace_headers import TRACE_ID, read_traceparent, read_tracestate
 
-TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
-_TRACEPARENT = re.compile(rf"00-({TRACE_ID.pattern})-((?!0{{16}})[0-9a-f]{{16}})-([0-9a-f]{{2}})")
-_TRACESTATE = re.compile(r"[ -~]{1,512}")
 _REQUEST_ID = "ctxwire.request.id"
 
 
@@ -39,11 +36,10 @@ class Trace(NamedTuple):
     @classmethod
     def parse(cls, traceparent: str, tracestate: str) -> Self | None:
         """Returns the position that the two W3C headers give, or None if `traceparent` is malformed."""
-        match = _TRACEPARENT.fullmatch(traceparent)
-        if not match:
+        position = read_traceparent(traceparent)
+        if position is None:
             return None
-        state = tracestate.strip() if tracestate and _TRACESTATE.fullmatch(tracestate) else ""
-        return cls._make((*match.groups(), state))
+        return cls(*position, read_tracestate(tracestate) if tracestate else "")
 
     @classmethod
     def named(cls, trace_id: str) -> Self:
@@ -59,7 +55,11 @@ class Trace(NamedTuple):
     @classmethod
     def active(cls) -> Self | None:
         """Returns the position of OpenTelemetry's current span, if there is one."""
-        current = otel.get_current_span().get_span_context()
+        active = otel.get_current_span()
+        if isinstance(active, _CallersSpan):
+            # As it came, since OpenTelemetry cannot hold every valid `tracestate`.
+            return cls._make(active.position)
+        current = active.get_span_context()
         if not current.is_valid:
             return None
         return cls(
@@ -75,7 +75,15 @@ class Trace(NamedTuple):
         return cls.active() if otel.get_current_span().is_recording() else None
 
     def next_hop(self) -> Self:
-        return self._replace(span_id=_span_id())
+        """Returns the position to give the next service, from a request or a job that is at this one.
+
+        A span that is recorded is named as it is, or the next service's would hang from a span that nobody has.
+        """
+        recorded = self.recording()
+        if recorded:
+            return recorded
+        position = self.active() or self
+        return position._replace(span_id=_span_id())
 
     def headers(self) -> dict[str, str]:
         headers = {
@@ -97,7 +105,7 @@ def may_have_sdk() -> bool:
 
 
 def continue_trace(
-    name: str, parent: Trace | None, conversation_id: str | None, request_id: str, *, serving: bool
+    name: str, parent: Trace | None, conversation_id: str | None, request_id: str | None, *, serving: bool
 ) -> AbstractContextManager[Trace]:
     """Makes spans inside the block part of the parent's trace, or of a new one."""
     if not may_have_sdk():
@@ -108,7 +116,8 @@ def continue_trace(
         # A job's span may be that of a batch, with many conversations.
         if serving:
             current = otel.get_current_span()
-            current.set_attribute(_REQUEST_ID, request_id)
+            if request_id:
+                current.set_attribute(_REQUEST_ID, request_id)
             if conversation_id:
                 current.set_attribute(CONVERSATION_ID, conversation_id)
         return nullcontext(active)
@@ -118,13 +127,24 @@ def continue_trace(
     return _CallersSpan(parent or Trace.new())
 
 
+def call_span() -> SpanBlock | None:
+    """Returns a block that gives an outgoing call a parent id of its own, or None if that takes no span."""
+    if not is_tracing():
+        return None
+    current = otel.get_current_span()
+    # A client's instrumentation has made one already. Only the SDK's spans tell their kind.
+    if not current.is_recording() or getattr(current, "kind", None) is otel.SpanKind.CLIENT:
+        return None
+    return SpanBlock("ctxwire.call", None, otel.SpanKind.CLIENT, None)
+
+
 @contextmanager
 def _own_span(
-    name: str, parent: Trace | None, conversation_id: str | None, request_id: str, kind: otel.SpanKind
+    name: str, parent: Trace | None, conversation_id: str | None, request_id: str | None, kind: otel.SpanKind
 ) -> Iterator[Trace]:
     under = otel.set_span_in_context(_CallersSpan(parent)) if parent else context.Context()
     with span(name, conversation_id, kind, under) as own:
-        if own:
+        if own and request_id:
             own.set_attribute(_REQUEST_ID, request_id)
         yield Trace.active() or parent or Trace.new()
 
@@ -133,24 +153,24 @@ class _CallersSpan(otel.NonRecordingSpan):
     """A caller's span, which is the current one for a block. Its ids are parsed only if a tracer asks for them."""
 
     def __init__(self, position: Trace) -> None:
-        self._position = position
+        self.position = position
 
     def __enter__(self) -> Trace:  # type: ignore[override]
         self._token = context.attach(otel.set_span_in_context(self))
-        return self._position
+        return self.position
 
     def __exit__(self, *_: object) -> None:
         context.detach(self._token)
 
     def __repr__(self) -> str:
-        return f"<the caller's span {self._position.span_id}>"
+        return f"<the caller's span {self.position.span_id}>"
 
     def get_span_context(self) -> otel.SpanContext:
         return self._parsed
 
     @cached_property
     def _parsed(self) -> otel.SpanContext:
-        position = self._position
+        position = self.position
         return otel.SpanContext(
             int(position.trace_id, 16),
             int(position.span_id, 16),

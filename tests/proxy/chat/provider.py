@@ -17,7 +17,7 @@ PATHS = {"chat": "chat/completions", "responses": "responses", "anthropic": "mes
 RULES = {
     "chat": lambda body: rules.check_chat(body, "other"),
     "responses": rules.check_responses,
-    "anthropic": lambda body: rules.check_anthropic(body, body.get("tools")),
+    "anthropic": lambda body: rules.check_anthropic(in_blocks(body), body.get("tools")),
 }
 DETAILS = {
     "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -28,6 +28,15 @@ USAGES = {
     "responses": {"input_tokens": 7, "output_tokens": 2, "total_tokens": 9, **DETAILS},
     "anthropic": {"input_tokens": 4, "cache_read_input_tokens": 3, "output_tokens": 2},
 }
+
+
+def in_blocks(body):
+    """Anthropic takes a text in place of its one block."""
+    messages = [
+        each | {"content": [{"type": "text", "text": each["content"]}]} if isinstance(each["content"], str) else each
+        for each in body["messages"]
+    ]
+    return body | {"messages": messages}
 
 
 def refusal(message, status=400, **more):

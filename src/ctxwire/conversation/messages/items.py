@@ -1,21 +1,30 @@
 """Keeps an agent framework's own items whole, beside the chat messages that other services see of them."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
 
 from ctxwire.conversation.log.log import ENTRIES_PER_READ, Log
 from ctxwire.conversation.log.reader import load_entries, open_view, retry_if_history_changed, with_attachments
 from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden
+from ctxwire.conversation.messages import writer
 from ctxwire.conversation.runtime.threads import is_large, run
 from ctxwire.errors import InvalidInput
+from ctxwire.formats.answers.objects import dump
 from ctxwire.formats.chat.renderer import render_alone
-from ctxwire.formats.given import check_chat_message
+from ctxwire.formats.given import Given, as_far_as_understood
 from ctxwire.formats.repairs import sendable
+from ctxwire.formats.responses.renderer import items_alone
 from ctxwire.formats.stored import Message
 from ctxwire.model.messages import ChatMessage
 from ctxwire.model.values import check_count, copy_json, from_json, to_json
 
 # Fields and summaries lie between the items, so a read asks for so many more entries than it needs items.
 _SPARE_ENTRIES = 8
+# The metadata has this for an item that is its own message.
+_IS_THE_MESSAGE = True
+
+ItemFormat = Literal["chat", "responses"]
 
 
 class Item(NamedTuple):
@@ -33,8 +42,9 @@ class Item(NamedTuple):
 class Items:
     """A conversation as an agent framework's adapter reads and writes it. `Conversation.items()` makes one."""
 
-    def __init__(self, log: Log, framework: str) -> None:
+    def __init__(self, log: Log, framework: str, format: ItemFormat) -> None:
         self._log = log
+        self._format = format
         self._framework = framework
 
     async def append(self, *items: Item, rewind_to: int | None = None, expect_version: int | None = None) -> None:
@@ -50,16 +60,21 @@ class Items:
         if rewind_to is not None:
             check_count("rewind_to", rewind_to)
             change.add_rewind(rewind_to)
+        pairs = await run(lambda: list(map(self._forms_of, items)), in_thread=is_large(items))
+        shared = [given for given, _ in pairs if given]
+        prompt = await writer.prompt_answered_by(self._log, shared) if rewind_to is None else None
         redact = self._log.scrubber.messages
-        messages = iter(await redact([check_chat_message(item.message) for item in items if item.message]))
+        bodies = iter(await redact([given.body for given in shared]))
         # As messages, which keeps their ids and encrypted parts intact.
-        natives = iter(await redact([from_json(to_json(item.native)) for item in items if item.native is not None]))
+        natives = iter(await redact([native for _, native in pairs if isinstance(native, dict)]))
 
         def add_all() -> None:
-            for item in items:
-                metadata = None if item.native is None else {self._framework: next(natives)}
-                if item.message:
-                    change.add_message(next(messages), metadata=metadata)
+            for given, native in pairs:
+                own = next(natives) if isinstance(native, dict) else native
+                metadata = None if own is None else {self._framework: own}
+                if given:
+                    answered = prompt if given is shared[0] else None
+                    change.add_message(next(bodies), given.format, metadata=metadata, prompt=answered)
                 else:
                     change.add("item", {"metadata": metadata}, "An item")
 
@@ -103,18 +118,37 @@ class Items:
         if await self._log.head():
             await self.append(rewind_to=0)
 
+    def _forms_of(self, item: Item) -> tuple[Given | None, dict[str, Any] | bool | None]:
+        """Returns what other services see of an item, and what its metadata holds."""
+        native = None if item.native is None else from_json(to_json(dump("An item", item.native)))
+        if not item.message and self._format == "chat":
+            return None, native
+        try:
+            given = as_far_as_understood(dump("A message", item.message) if item.message else native or {})
+        except InvalidInput:
+            if native is None:
+                raise
+            return None, native
+        return given, _IS_THE_MESSAGE if given.body is native else native
+
     def _items_of(self, message: Message) -> list[Item]:
-        if message.format != "chat":
-            # Another API's message may be several of chat's, or none.
-            pieces = [sendable(piece.without_sealed()) for piece in message.pieces]
-            return [Item(render_alone(piece), None, message.version) for piece in pieces if not piece.is_empty]
         native = message.metadata.get(self._framework)
+        if native is _IS_THE_MESSAGE and self._format == "responses":
+            return [Item(None, message.body, message.version)]
         # Another writer may have a note of its own under this name.
-        return [Item(message.body, native if isinstance(native, dict) else None, message.version)]
+        if isinstance(native, dict):
+            return [Item(message.to_openai(), native, message.version)]
+        if message.format == self._format == "chat":
+            return [Item(message.body, None, message.version)]
+        # Another API's message may be several of this one's, or none.
+        pieces = [sendable(piece.without_sealed()) for piece in message.pieces]
+        spoken = [piece for piece in pieces if not piece.is_empty]
+        bodies = items_alone(spoken) if self._format == "responses" else map(render_alone, spoken)
+        return [Item(body, None, message.version) for body in bodies]
 
 
 def _check_item(item: object) -> None:
-    if not isinstance(item, Item) or not isinstance(item.native, dict | None):
+    if not isinstance(item, Item) or not isinstance(item.native, dict | BaseModel | None):
         raise InvalidInput("An item must be an Item(message, native), whose native form is a dict or None.")
     if not item.message and item.native is None:
         raise InvalidInput("An item needs a message, a native form, or both.")

@@ -113,6 +113,12 @@ async def write(
     return Appended(version, replayed, calls)
 
 
+async def prompt_answered_by(log: Log, messages: Sequence[Given]) -> dict[str, Any] | None:
+    """Returns what to store of the last prompt, if these messages begin with its answer."""
+    answers = _answers_among(messages)
+    return await answered.prompt_of(log, list(answers.values()), {}) if 0 in answers else None
+
+
 def _metadata_of(message: Given, shared: dict[str, Any] | None) -> dict[str, Any] | None:
     if message.original:
         return message.learned or None

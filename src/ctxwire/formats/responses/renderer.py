@@ -46,6 +46,12 @@ def render(given: Sequence[NeutralMessage], required: Sequence[Attachment], fami
     return {"input": rendered}
 
 
+def items_alone(messages: Sequence[NeutralMessage]) -> list[Body]:
+    """Renders messages that are part of no prompt."""
+    items = _Items({}, required=(), family="unnamed")
+    return [item for message in messages for item in items.of(message)]
+
+
 class _Items:
     """Converts a prompt's messages, in their order. `results` has each result by the id of its call."""
 

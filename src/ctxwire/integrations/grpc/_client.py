@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from ctxwire.propagation.context import outgoing_headers
-from ctxwire.propagation.token import CONTEXT_HEADER_PREFIX
+from ctxwire.propagation.calls import Call
 
 
 class _Details(NamedTuple):
@@ -18,14 +17,15 @@ class _Details(NamedTuple):
     compression: Any
 
 
-def _with_context(given: Any) -> list[tuple[str, Any]]:
-    added = {name.lower(): value for name, value in outgoing_headers().items()}
-    if not added:
-        return list(given or ())
-    kept = [
-        (name, value) for name, value in given or () if not name.startswith(CONTEXT_HEADER_PREFIX) and name not in added
-    ]
-    return [*kept, *added.items()]
+def _metadata(call: Call, details: Any) -> list[tuple[str, Any]]:
+    return [(name.lower(), value) for name, value in call.headers(details.metadata or ())]
+
+
+def _followed(call: Call, outcome: Any) -> Any:
+    """Returns the outcome, which may still be under way. Another interceptor can have made it a plain value."""
+    if hasattr(outcome, "add_done_callback"):
+        call.last_until(outcome.add_done_callback)
+    return outcome
 
 
 class ClientInterceptor(
@@ -42,7 +42,9 @@ class ClientInterceptor(
     def _intercept(self, continuation: Callable[..., Any], details: Any, request: Any) -> Any:
         """Makes the call with the current context in its metadata."""
         copy = _Details(*(getattr(details, name, None) for name in _Details._fields))
-        return continuation(copy._replace(metadata=_with_context(details.metadata)), request)
+        with Call(is_allowed=True) as call:
+            outcome = continuation(copy._replace(metadata=_metadata(call, details)), request)
+            return _followed(call, outcome)
 
     intercept_unary_unary = _intercept
     intercept_unary_stream = _intercept
@@ -51,8 +53,10 @@ class ClientInterceptor(
 
 
 async def _intercept_async(_self: object, continuation: Callable[..., Any], details: Any, request: Any) -> Any:
-    metadata = grpc.aio.Metadata(*_with_context(details.metadata))
-    return await continuation(details._replace(metadata=metadata), request)
+    with Call(is_allowed=True) as call:
+        metadata = grpc.aio.Metadata(*_metadata(call, details))
+        outcome = await continuation(details._replace(metadata=metadata), request)
+        return _followed(call, outcome)
 
 
 # A class for each kind of call, since an asyncio channel uses an interceptor for only the first kind that it finds.

@@ -155,8 +155,10 @@ def _visiting(arrive: Arrive, store: Store | None, call: Any) -> Iterator[Visit]
 @asynccontextmanager
 async def _serving(arrive: Arrive, store: Store | None, call: Any) -> AsyncIterator[None]:
     try:
-        credential, parent, turn = arrive() or (None, None, None)
-        with trace_for(credential, parent, serving=True) as trace:
+        arrival = arrive()
+        credential, parent, turn = arrival or (None, None, None)
+        # An exempt method has no arrival, and gets no trace.
+        with trace_for(credential, parent, serving=arrival is not None) as trace:
             context = RequestContext(credential, store, trace, turn)
             with context:
                 try:

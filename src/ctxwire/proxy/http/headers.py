@@ -63,8 +63,8 @@ def for_caller(given: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
 
 
 def as_text(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
-    # aiohttp takes text, and sends it as UTF-8.
-    return [(name.decode(), value.decode(errors="replace")) for name, value in headers]
+    # aiohttp takes text. ExactRequest sends the bytes that are escaped here.
+    return [(name.decode(), value.decode(errors="surrogateescape")) for name, value in headers]
 
 
 def _with_connection_options(names: frozenset[bytes], headers: RawHeaders) -> frozenset[bytes]:

@@ -10,6 +10,7 @@ import aiohttp
 from yarl import URL
 
 from ctxwire.proxy.errors import BadGateway, GatewayTimeout
+from ctxwire.proxy.http.exact_request import ExactRequest
 
 # Less than the five seconds of uvicorn and Node.js, so that no request takes a connection as it closes.
 _KEEP_ALIVE = 4
@@ -96,6 +97,7 @@ def _open_session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientS
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_field_size=_LONGEST_HEADER,
         middlewares=middlewares,
+        request_class=ExactRequest,
     )
 
 

@@ -3,27 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ctxwire.conversation.blocking import BlockingConversation, blocking
-from ctxwire.conversation.conversation import Conversation
-from ctxwire.conversation.messages.items import Item
-from ctxwire.errors import InvalidConfig, InvalidInput
-from ctxwire.formats.given import check_chat_message
+from langchain_core.chat_history import BaseChatMessageHistory
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+    messages_from_dict,
+)
 
-try:
-    from langchain_core.chat_history import BaseChatMessageHistory
-    from langchain_core.messages import (
-        AIMessage,
-        BaseMessage,
-        convert_to_messages,
-        convert_to_openai_messages,
-        messages_from_dict,
-    )
-except ImportError as error:
-    raise InvalidConfig("This needs langchain-core. Install ctxwire[langchain].") from error
-
-__all__ = ["ChatMessageHistory"]
+from ctxwire import BlockingConversation, Conversation, InvalidInput, Item, blocking
 
 _FRAMEWORK = "langchain"
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class ChatMessageHistory(BaseChatMessageHistory):
@@ -75,23 +67,15 @@ def _to_item(given: BaseMessage) -> Item:
     except ValueError as error:
         raise InvalidInput(f"This {type(given).__name__} has a part that cannot be written as JSON: {error}") from None
     try:
-        [converted] = convert_to_openai_messages([given])
-        message = _understood_part_of(converted, given.text)
+        [message] = convert_to_openai_messages([given])
     except (ValueError, KeyError, TypeError):
         # It may have a role of the user's own, a part with no type, or several results in one message.
         return Item(None, native)
-    if message.get("content") == native["content"]:
+    is_shared = message["role"] in _ROLES
+    if is_shared and isinstance(native["content"], str) and message.get("content") == native["content"]:
         # Content that the chat message holds is not stored twice.
         del native["content"]
     return Item(message, native)
-
-
-def _understood_part_of(message: dict[str, Any], text: str) -> dict[str, Any]:
-    """If a part is of a type that ctxwire does not know, other services still see the message's text."""
-    try:
-        return check_chat_message(message)
-    except InvalidInput:
-        return check_chat_message(message | {"content": str(text)})
 
 
 def _to_langchain(item: Item) -> BaseMessage:

@@ -93,4 +93,4 @@ async def test_the_sdks_runner_remembers_a_tool_call(alone, agents):
                 await agents.Runner.run(agent, question, session=AgentsSession(alone))
     said = ["Where is it?", None, "shipped", "It has shipped.", "Really?"]
     assert [message.get("content") for message in model.prompt] == said
-    assert [message.content for message in await alone.messages()] == [*said, "Yes."]
+    assert [message.text or None for message in await alone.messages()] == [*said, "Yes."]
