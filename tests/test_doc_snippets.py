@@ -19,7 +19,7 @@ from tests.support.models import small_embedder
 from tests.test_docs import ROOT, programs
 
 # These are whole programs, with tests of their own.
-WHOLE = ("agents.md", "testing.md", "chat.md", "responses.md")
+WHOLE = ("agents.md", "testing.md", "chat.md", "responses.md", "tutorial.md")
 SNIPPETS = {
     f"{page.stem}-{number}": program
     for page in sorted(ROOT.glob("docs/*.md"))

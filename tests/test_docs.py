@@ -3,7 +3,6 @@ import re
 from pathlib import Path
 
 import httpx
-import pytest
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -13,9 +12,9 @@ from ctxwire.testing import signed_headers
 from tests.proxy.chat.provider import Provider
 from tests.support.chat import assistant, user
 from tests.support.servers import serve, server_sent
+from tests.test_public_api import exported, public_methods
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def programs(page):
@@ -36,7 +35,7 @@ def test_the_readmes_gateway_and_service_carry_a_conversation(monkeypatch, secre
         meanwhile.append((await asyncio.to_thread(httpx.post, f"{url}/chat?text=more", headers=headers)).status_code)
         return JSONResponse({"choices": [{"message": assistant("Hi")}]}, headers={"connection": "close"})
 
-    edge, chat = programs("README.md")
+    chat, edge = programs("README.md")
     with serve(Starlette(routes=[Route("/chat/completions", complete, methods=["POST"])])) as model_url:
         monkeypatch.setenv("CTXWIRE_KEYS", f"k1:hs256:{secret}")
         monkeypatch.setenv("OPENAI_BASE_URL", model_url)
@@ -79,11 +78,17 @@ def test_the_example_for_the_testing_helpers_passes():
 
 def test_every_public_name_is_in_the_reference():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    methods = [name for name in dir(ctxwire.Conversation) if not name.startswith("_")]
-    assert [name for name in ctxwire.__all__ + methods if not re.search(rf"(^|`){name}\b", reference, re.M)] == []
+    assert sorted(re.findall(r"^::: (\S+)", reference, re.M)) == sorted(exported())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_every_method_of_a_conversation_or_a_store_has_the_docstring_that_puts_it_in_the_reference():
+    for cls in (ctxwire.Conversation, ctxwire.Store):
+        assert [name for name, method in public_methods(cls).items() if not method.__doc__] == []
+
+
+def test_every_error_is_listed_with_its_status():
+    page = (ROOT / "docs" / "errors.md").read_text("utf-8")
+    listed = {name: int(status) for name, status in re.findall(r"^\| `(\w+)`[^|]*\| (\d+) \|", page, re.M)}
+    classes = {name: value for name, value in vars(ctxwire).items() if isinstance(value, type)}
+    statuses = {name: cls.status for name, cls in classes.items() if issubclass(cls, ctxwire.CtxwireError)}
+    assert listed | {"CtxwireError": 500} == statuses

@@ -1,7 +1,9 @@
+import ast
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -41,3 +43,21 @@ def test_with_no_redis_and_no_package_manager_the_script_says_what_to_install(tm
     )
     assert done.returncode == 1
     assert "Redis 7 or newer" in done.stderr
+
+
+def test_an_error_for_a_missing_extra_gives_one_line_that_works_from_a_clone():
+    nodes = [node for path in ROOT.glob("src/**/*.py") for node in raised_in(path)]
+    advice = [node.value for node in nodes if isinstance(node, ast.Constant) and "install" in str(node.value).lower()]
+    lines = [re.search(r"""In ctxwire's folder, run pip install "\.\[([\w-]+)\]"$""", text) for text in advice]
+    assert all(lines), advice
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {line[1] for line in lines} == set(extras)
+
+
+def raised_in(path):
+    """Yields each node of the `raise` statements in a file that speaks of installing."""
+    source = path.read_text("utf-8")
+    if "install" in source.lower():
+        for statement in ast.walk(ast.parse(source)):
+            if isinstance(statement, ast.Raise):
+                yield from ast.walk(statement)

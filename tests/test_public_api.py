@@ -10,13 +10,13 @@ import ctxwire.integrations
 
 EXPORTS = """
 ARTIFACT_TOOL AnthropicRequest ApiKeys Appended AsyncPropagatingTransport BacklogFull BlockingConversation
-BlockingItems BlockingQueue BlockingStore Budget BudgetTooSmall Compressed Compressor ContextExecutor
+BlockingQueue BlockingStore Budget BudgetTooSmall Compressed Compressor ContextExecutor
 ContextLogFilter ContextMiddleware ContextToken Conversation ConversationBusy ConversationClosed ConversationDamaged
 ConversationNotFound ConversationSuspended CtxwireError DeadLetter Decision Document Embedder Entity Event
 EventStream Exchange Extractor FieldRanker GatewayMiddleware HISTORY_TOOL Header IdempotencyConflict Identity
 InvalidConfig InvalidInput InvalidToken Item Items JwtAuth KeepRatio Keyring LimitExceeded Listing LiveAnswer
 Message NoContext Overview Passage Past Plan Policy Prompt PromptMessage PropagatingTransport Recall Redactor
-Remembered RemoteTurn Reply ResponsesRequest ResultQueue RuleExtractor Settings Snapshot Store StoreUnavailable
+Remembered Reply ResponsesRequest ResultQueue RuleExtractor Settings Snapshot Store StoreUnavailable
 Summariser Summary ToolCall ToolResult TurnLost VersionConflict WSGIContextMiddleware WeightedScore Window Without
 artifact_tool bind_context blocking compress create_context_server create_gateway current_conversation
 current_identity current_token extract fit history_tool inject propagate use_token
@@ -63,4 +63,6 @@ def test_every_class_that_the_public_api_returns_or_holds_can_be_imported():
     named = {name for name in named if not name.endswith("Message") or name.endswith(".Message")}
     # Only ctxwire itself reads the fields that hold these.
     named = {name for name in named if not name.endswith((".Answered", ".Apart", ".Rendering"))}
+    # No guide holds a turn for another process, or blocks on a framework's items.
+    named = {name for name in named if not name.endswith((".RemoteTurn", ".BlockingItems"))}
     assert named - {f"{cls.__module__}.{cls.__name__}" for cls in classes} == set()

@@ -11,9 +11,10 @@ from tests.support.servers import free_port
 LITELLM = "1.108"
 
 
-def ctxwire(folder: Path, upstream: str, store: str | None):
+def ctxwire(folder: Path, upstream: str, store: str | None, archive: str | None = None):
     config = folder / f"{(port := free_port())}.toml"
-    model = f'store = "{store}"\nmodel = {{ base_url = "{upstream}/v1", context_window = 8192 }}\n'
+    stored_in = f'{{ url = "{store}", archive = "{archive}" }}' if archive else f'"{store}"'
+    model = f'store = {stored_in}\nmodel = {{ base_url = "{upstream}/v1", context_window = 8192 }}\n'
     config.write_text(
         f'listen = "127.0.0.1:{port}"\n{model if store else ""}'
         f'auth.api_keys = [{{ key = "{KEY}", user_id = "benchmark" }}]\n'

@@ -32,7 +32,9 @@ def appends(keyring: Keyring) -> Iterator[bytes]:
                 "Content-Length": len(body),
             }
             lines = "".join(f"{header}: {value}\r\n" for header, value in headers.items())
-            yield from [f"POST /v1/conversation/messages HTTP/1.1\r\nHost: server\r\n{lines}\r\n{body}".encode()] * 5
+            request = f"POST /v1/conversation/messages HTTP/1.1\r\nHost: server\r\n{lines}\r\n{body}".encode()
+            for _ in range(5):
+                yield request
 
 
 async def run(bare: Server, archiving: Server, redis_only: Server, store: str) -> None:

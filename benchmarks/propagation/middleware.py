@@ -19,7 +19,10 @@ from benchmarks.processes import KEY
 from benchmarks.timing import interleave
 from ctxwire import ContextMiddleware, Keyring, current_token
 
-BARE, OURS, OTEL = "no middleware", "ContextMiddleware, HS256", "OpenTelemetry baggage and tracecontext, unsigned"
+BARE = "no middleware"
+OURS = "ContextMiddleware, HS256"
+OTEL = "OpenTelemetry, three baggage items"
+OTEL_SIX = "OpenTelemetry, six baggage items"
 REQUESTS_A_ROUND = 300
 USUAL = {"host": "chat:8000", "accept": "*/*", "user-agent": "python-httpx", "content-type": "application/json"}
 _claims = ContextVar("claims")
@@ -65,8 +68,8 @@ def signed(keyring: Keyring, claims: dict[str, str]) -> dict[str, str]:
     return keyring.mint(claims["conversationId"], user_id="alice", tenant_id="acme", **ids).headers
 
 
-def as_baggage(claims: dict[str, str]) -> dict[str, str]:
-    return {"baggage": ",".join(f"{name}={value}" for name, value in claims.items())}
+def as_baggage(claims: dict[str, str], count: int = 3) -> dict[str, str]:
+    return {"baggage": ",".join(f"{name}={value}" for name, value in list(claims.items())[:count])}
 
 
 async def timed(app, carry: Callable[[dict[str, str]], dict[str, str]]) -> float:
@@ -89,6 +92,7 @@ async def timed(app, carry: Callable[[dict[str, str]], dict[str, str]]) -> float
 async def run() -> None:
     secret, pair = Keyring({"k1": KEY}), Keyring({"k1": Ed25519PrivateKey.generate()})
     plugins = RequestIdPlugin(), CorrelationIdPlugin()
+    extracting = with_opentelemetry(application(partial(baggage.get_baggage, "userId")))
     ways = {
         BARE: (application(lambda: True), as_baggage),
         OURS: (ContextMiddleware(application(current_token), keyring=secret), partial(signed, secret)),
@@ -96,7 +100,8 @@ async def run() -> None:
             ContextMiddleware(application(current_token), keyring=pair),
             partial(signed, pair),
         ),
-        OTEL: (with_opentelemetry(application(partial(baggage.get_baggage, "userId"))), as_baggage),
+        OTEL: (extracting, as_baggage),
+        OTEL_SIX: (extracting, partial(as_baggage, count=6)),
         "PyJWT, HS256": (
             with_pyjwt(application(_claims.get)),
             lambda claims: {"authorization": jwt.encode(claims, KEY)},
@@ -109,7 +114,10 @@ async def run() -> None:
     }
     took = await interleave({name: partial(timed, *way) for name, way in ways.items()}, rounds=100, budget=8)
     added = {name: microseconds - took[BARE] for name, microseconds in took.items() if name != BARE}
-    rows = [[name, f"{cost:.1f}", f"{cost / added[OTEL]:.2f}"] for name, cost in added.items()]
-    report.table("Added to a request", ["", "µs", "x OpenTelemetry"], rows)
+    rows = [
+        [name, f"{cost:.1f}", f"{cost / added[OTEL]:.2f}", f"{cost / added[OTEL_SIX]:.2f}"]
+        for name, cost in added.items()
+    ]
+    report.table("Added to a request", ["", "µs", "x three items", "x six items"], rows)
     ratio = added[OURS] / added[OTEL]
-    report.target("at most 0.75 of OpenTelemetry's extract", met=ratio <= 0.75, measured=f"{ratio:.2f}")
+    report.target("at most 0.75 of OpenTelemetry's extract of three items", met=ratio <= 0.75, measured=f"{ratio:.2f}")

@@ -14,13 +14,12 @@ from ctxwire.assembly.policies.simple import KeepRatio, WeightedScore, Window
 from ctxwire.assembly.prompt import Budget, Decision, Prompt, Remembered, Snapshot, Without
 from ctxwire.assembly.timeline.extractor import RuleExtractor
 from ctxwire.compression.compress import Compressed, compress
-from ctxwire.conversation.blocking import BlockingConversation, BlockingItems, BlockingQueue, BlockingStore, blocking
+from ctxwire.conversation.blocking import BlockingConversation, BlockingQueue, BlockingStore, blocking
 from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.live.events import Event
 from ctxwire.conversation.messages.exchange import Exchange
 from ctxwire.conversation.messages.items import Item, Items
 from ctxwire.conversation.messages.reply import LiveAnswer, Reply
-from ctxwire.conversation.messages.turns import RemoteTurn
 from ctxwire.conversation.messages.writer import Appended
 from ctxwire.conversation.prompts.fit import fit
 from ctxwire.conversation.queue.result_queue import DeadLetter, ResultQueue
@@ -78,7 +77,6 @@ __all__ = [
     "AsyncPropagatingTransport",
     "BacklogFull",
     "BlockingConversation",
-    "BlockingItems",
     "BlockingQueue",
     "BlockingStore",
     "Budget",
@@ -134,7 +132,6 @@ __all__ = [
     "Recall",
     "Redactor",
     "Remembered",
-    "RemoteTurn",
     "Reply",
     "ResponsesRequest",
     "ResultQueue",

@@ -10,7 +10,6 @@ from starlette.responses import Response
 
 from ctxwire import (
     BlockingConversation,
-    BlockingItems,
     BlockingQueue,
     BlockingStore,
     Conversation,
@@ -24,6 +23,7 @@ from ctxwire import (
     blocking,
     current_conversation,
 )
+from ctxwire.conversation.blocking import BlockingItems
 from ctxwire.testing import signed_headers, temporary_store
 from tests.support.apps import request, service
 from tests.support.chat import user

@@ -180,5 +180,5 @@ async def test_mistakes_are_named(redis_url, monkeypatch):
             QuestionSearch(store, "a model's name")
         monkeypatch.setitem(sys.modules, "faiss", None)
         monkeypatch.delitem(sys.modules, "ctxwire.conversation.search.indexes")
-        with pytest.raises(InvalidConfig, match=r"ctxwire\[search\]"):
+        with pytest.raises(InvalidConfig, match=r'pip install "\.\[search\]"$'):
             QuestionSearch(store, Words())

@@ -39,5 +39,5 @@ def test_an_unknown_model_and_a_missing_extra_are_named(embedder, monkeypatch):
     with pytest.raises(InvalidConfig, match="cannot load nonesuch"):
         FastEmbedder("nonesuch")
     monkeypatch.setitem(sys.modules, "fastembed", None)
-    with pytest.raises(InvalidConfig, match=r"ctxwire\[embeddings\]"):
+    with pytest.raises(InvalidConfig, match=r'pip install "\.\[embeddings\]"$'):
         FastEmbedder()

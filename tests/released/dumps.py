@@ -13,6 +13,10 @@ OWNER = {"user_id": "爱丽丝", "tenant_id": "acme", "app_id": "shop", "scenari
 KEYRING = Keyring({"k1": "only for the fixtures of stored data"})
 
 
+def as_json(value):
+    return json.dumps(value, ensure_ascii=False, indent=1) + "\n"
+
+
 def dump_sqlite(path):
     with closing(sqlite3.connect(path)) as connection:
         return "".join(f"{statement}\n" for statement in connection.iterdump())
@@ -38,7 +42,7 @@ def dump_redis(server):
         }
         kinds = {key: client.type(key).decode() for key in sorted(client.keys())}
         keys = {key: {kind: readers[kind](key)} for key, kind in kinds.items()}
-    return json.dumps(_as_text(keys), ensure_ascii=False, indent=1) + "\n"
+    return as_json(_as_text(keys))
 
 
 def load_redis(client, dump):

@@ -29,11 +29,13 @@ def test_an_operator_looks_at_a_conversation_and_moves_it(redis_url, sqlite_url,
 
     whose = "--user alice --tenant acme --app shop --scenario help"
     assert "c1" in ctxwire("show")
-    assert "Which is my locker?" in ctxwire(f"show c1 {whose} --last 20 --full")
-    assert len(json.loads(ctxwire("show c1 --json"))["calls"]) == 1
+    # Upgrade: --conversation before the id, in show and in replay.
+    assert "Which is my locker?" in ctxwire(f"show --conversation c1 {whose} --last 20 --full")
+    assert len(json.loads(ctxwire("show --conversation c1 --json"))["calls"]) == 1
     assert json.loads(ctxwire("replay --request r1 --json"))["messages"] == prompt.messages
     version = prompt.snapshot.version
-    assert json.loads(ctxwire(f"replay c1 {whose} --version {version} --policy window --budget 300 --json"))["changes"]
+    compared = ctxwire(f"replay --conversation c1 {whose} --version {version} --policy window --budget 300 --json")
+    assert json.loads(compared)["changes"]
     # The tests' Redis keeps nothing on disk, which is a problem to the doctor.
     assert "appendonly" in ctxwire(f"doctor --store {redis_url} --replicas 0", status=1)
     assert ctxwire(f"dead-letters --store {redis_url}") == ""

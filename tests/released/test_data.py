@@ -1,11 +1,9 @@
-"""What release 0.1.0 stored must open in every later one. make_data.py tells the story that it holds."""
+"""What release 0.1.0 stored must open in every later one. It holds the story of c1 and c2 in make_data.py."""
 
 import json
-from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from ctxwire import (
@@ -16,12 +14,11 @@ from ctxwire import (
     Identity,
     ResultQueue,
     Settings,
-    Store,
     Summary,
 )
 from ctxwire.integrations.openai_agents import AgentsSession
 from tests.conversation.queue.test_result_queue import drain
-from tests.released.dumps import KEYRING, NOW, OWNER, load_redis, load_sqlite
+from tests.released.dumps import KEYRING, NOW, OWNER
 from tests.support.chat import assistant, calling, result, user
 from tests.support.keys import conversation_keys
 
@@ -52,32 +49,8 @@ def saved(name):
 
 
 @pytest.fixture
-def opened(request, tmp_path):
-    """Opens a store that holds the saved data, a minute after that was made."""
-
-    @asynccontextmanager
-    async def open_store(form, clock=lambda: NOW + 60, **options):
-        file = tmp_path / "data.db"
-        redis = None if form in ("sqlite", "export") else request.getfixturevalue("raw_redis")
-        url, archive = request.getfixturevalue("redis_url") if redis else f"sqlite:///{file}", None
-        if form == "redis":
-            load_redis(redis, saved("store.redis.json"))
-        elif form == "sqlite":
-            load_sqlite(file, saved("store.sqlite.sql"))
-        elif form == "sqlite archive":
-            load_sqlite(file, saved("archive.sqlite.sql"))
-            archive = f"sqlite:///{file}"
-        elif form == "postgres archive":
-            # Redis has a write that the archive still lacks.
-            load_redis(redis, saved("archive.redis.json"))
-            with psycopg.connect(archive := request.getfixturevalue("postgres_url")) as connection:
-                connection.execute(saved("archive.postgres.sql"))
-        async with Store.from_url(url, archive=archive, clock=clock, timeout=30, **options) as store:
-            if form == "export":
-                assert await store.import_lines(saved("export.jsonl").splitlines()) == 2
-            yield store
-
-    return open_store
+def data():
+    return DATA
 
 
 def values(thing, names):

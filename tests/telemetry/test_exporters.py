@@ -113,7 +113,7 @@ def test_nothing_is_exported_unless_it_is_asked_for(monkeypatch, variables):
 
 @pytest.mark.parametrize(
     ("protocol", "advice"),
-    [("", r"Install ctxwire\[otel\],"), ("grpc", "otlp-proto-grpc"), ("http/json", "must be http/protobuf or grpc")],
+    [("", r'pip install "\.\[otel\]"$'), ("grpc", "otlp-proto-grpc"), ("http/json", "must be http/protobuf or grpc")],
 )
 def test_what_is_missing_for_an_export_is_named(monkeypatch, protocol, advice):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", NOWHERE)

@@ -50,7 +50,7 @@ class GatewayMiddleware:
         app_id: The app of callers for whom `identify` sets none.
         scenario_id: The scenario of callers for whom `identify` sets none.
         audience: The audience that credentials are minted for.
-        ttl: The seconds until a credential expires.
+        ttl: The seconds until a credential expires, by default 900.
         mint_conversation_id: Whether a request that names no conversation starts a new one.
         conversation_paths: Paths such as "/chats/{conversation_id}". A request at or below one names its conversation
             as X-Conversation-Id does.

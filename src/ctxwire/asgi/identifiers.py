@@ -64,7 +64,7 @@ class JwtAuth:
         tenant_claim: The claim that has the tenant's id.
         session_claim: The claim that has the session's id.
         tenant_id: Every caller's tenant, if there is no `tenant_claim`.
-        leeway: The difference between clocks that is allowed, in seconds.
+        leeway: The difference between clocks that is allowed, in seconds. It defaults to 30.
         jwks_ttl: The seconds after which the provider's keys are fetched again.
 
     Raises:

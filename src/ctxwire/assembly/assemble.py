@@ -20,8 +20,6 @@ _SLACK_PER_DOCUMENT = 2
 # The same for the history, as a share of the limit and in tokens.
 _SLACK_SHARE = 0.02
 _LEAST_SLACK = 20
-# What a recalled message costs, roughly. It says how many to drop at once from a prompt that is too large.
-_TOKENS_PER_DROP = 50
 
 
 class Assembled(NamedTuple):
@@ -131,5 +129,5 @@ def _lay_out_within_limit(job: Job, selection: Selection) -> tuple[Layout, dict[
         excess = sum(tokens.values()) - job.limit
         if excess <= 0 or not selection.has_optional_content:
             return layout, tokens
-        for _ in range(1 + excess // _TOKENS_PER_DROP):
-            selection.drop_least_valuable()
+        while excess > 0 and selection.has_optional_content:
+            excess -= selection.drop_least_valuable()

@@ -63,15 +63,6 @@ class Without:
     frames: bool = False
     artifacts: bool = False
 
-    @property
-    def changes_messages(self) -> bool:
-        """Says whether it keeps out more than the mention of artifacts."""
-        return bool(self.reasoning or self.attachments or self.calls or self.messages or self.frames)
-
-    def covers(self, version: int) -> bool:
-        """Says whether the message with this version is left out."""
-        return any(first <= version <= last for first, last in self.messages)
-
 
 @dataclass(frozen=True, slots=True)
 class Decision:
@@ -207,6 +198,8 @@ class Prompt:
     def to_anthropic(self) -> AnthropicRequest:
         """Returns `messages`, and `system` if there is one, as keyword arguments for Anthropic's `messages.create`.
 
+        It follows any changes that you have made to this prompt's `messages`.
+
         Raises:
             InvalidInput: The prompt is empty, or its newest turn has what Anthropic cannot take, such as audio.
         """
@@ -214,6 +207,8 @@ class Prompt:
 
     def to_responses(self) -> ResponsesRequest:
         """Returns `input` as a keyword argument for OpenAI's `responses.create`.
+
+        It follows any changes that you have made to this prompt's `messages`.
 
         Raises:
             InvalidInput: The prompt is empty, or its newest turn has what Responses cannot take, such as audio.

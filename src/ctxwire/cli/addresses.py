@@ -1,11 +1,11 @@
-"""Finds the conversation that a command's options describe."""
+"""The options that name a conversation, and how a command finds it."""
 
 import shlex
 from typing import Annotated
 
 import typer
 
-from ctxwire.cli.terminal import progress
+from ctxwire.cli.terminal import waiting
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.store import Store
 from ctxwire.errors import ConversationNotFound, InvalidInput
@@ -13,10 +13,12 @@ from ctxwire.inspector.lookup import Filter, log_of, matching
 from ctxwire.model.identity import DEFAULT_TENANT, Address
 from ctxwire.storage.names import parse_address
 
-User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The owner. Without it, all are searched.")]
-Tenant = Annotated[str | None, typer.Option("--tenant", metavar="ID")]
-App = Annotated[str | None, typer.Option("--app", metavar="ID")]
-Scenario = Annotated[str | None, typer.Option("--scenario", metavar="ID")]
+# An option and not an argument: clients choose the ids, and a script that erases one may be given the id "--all".
+ConversationId = Annotated[str | None, typer.Option("--conversation", metavar="ID", help="The conversation's id.")]
+User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The user who owns it.")]
+Tenant = Annotated[str | None, typer.Option("--tenant", metavar="ID", help="The user's tenant.")]
+App = Annotated[str | None, typer.Option("--app", metavar="ID", help="Its app, if it has one.")]
+Scenario = Annotated[str | None, typer.Option("--scenario", metavar="ID", help="Its scenario, if it has one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _OPTIONS = ("--tenant", "--user", "--app", "--scenario")
@@ -24,7 +26,7 @@ _OPTIONS = ("--tenant", "--user", "--app", "--scenario")
 
 async def candidates(store: Store, wanted: Filter) -> list[Address]:
     """Returns the addresses that match, the last changed first."""
-    with progress("Searching"):
+    with waiting("Searching"):
         found = [one async for one in matching(store, wanted)]
     found.sort(key=lambda one: one.place, reverse=True)
     return [parse_address(one.address) for one in found]

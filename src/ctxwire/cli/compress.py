@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ctxwire.cli.terminal import waiting
 from ctxwire.compression.compress import MAX_CHARACTERS, compress
 from ctxwire.errors import LimitExceeded
 
@@ -24,7 +25,8 @@ def compress_file(
         raise LimitExceeded(f"{file.name} has more than {MAX_CHARACTERS:,} bytes, which is the limit.")
     guessed, packing = mimetypes.MimeTypes().guess_type(file.name)
     content_type = content_type or (f"application/{packing}" if packing else guessed)
-    result = compress(payload, budget=budget, query=query, content_type=content_type, model=model)
+    with waiting("Compressing"):
+        result = compress(payload, budget=budget, query=query, content_type=content_type, model=model)
     # Nothing is added, so that the output is within the budget, and a file that fits comes back as it was.
     typer.echo(result.text.encode(), nl=False)
     typer.echo(f"\n{result.original_tokens:,} tokens to {result.tokens:,}", err=True)

@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from ctxwire.assembly.prompt import Prompt
-from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, candidates, locate
+from ctxwire.cli.addresses import App, AsJson, ConversationId, Scenario, Tenant, User, candidates, locate
 from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_and_close
-from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
+from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json, waiting
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.prompts import prompt_records, snapshots
@@ -48,10 +48,10 @@ class Replayed(NamedTuple):
 
 
 def replay(
-    conversation: Annotated[str | None, typer.Argument(help="Its id. With --request it may be left out.")] = None,
-    *,
     store: StoreOrObject,
     archive: ArchiveUrl = None,
+    *,
+    conversation: ConversationId = None,
     request: Annotated[str | None, typer.Option(metavar="ID", help="A request, trace or snapshot id.")] = None,
     version: Annotated[int | None, typer.Option(min=1, metavar="N", help="The version that it was made from.")] = None,
     policy: Annotated[str | None, typer.Option(metavar="NAME", help="Show what this policy would change.")] = None,
@@ -65,7 +65,7 @@ def replay(
 ) -> None:
     """Print a past prompt, by default the last, or how it differs under another policy or budget."""
     if conversation is None and request is None:
-        raise InvalidInput("Name a conversation, or a request with --request ID.")
+        raise InvalidInput("Name a conversation with --conversation ID, or a request with --request ID.")
     api = prompt_forms.check_format(format)
     wanted = Filter(tenant, user, app, scenario, conversation)
     asked = Asked(request, version, policy, budget)
@@ -91,7 +91,8 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
     if not fitting and asked.version and asked.budget and not asked.request:
         policy = comparisons.policy_named(tenants_of(store).prompts, asked.policy) if asked.policy else None
         conversation = store.conversation(**log.address._asdict(), renew=False)
-        prompt = await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version)
+        with waiting("Assembling"):
+            prompt = await conversation.assemble(budget=asked.budget, policy=policy, version=asked.version)
         return Replayed(prompt, is_recorded=False)
     if not fitting:
         versions = ", ".join(str(version) for version in sorted({call.snapshot.version for call in calls}))
@@ -103,19 +104,22 @@ async def _replay(store: Store, wanted: Filter, asked: Asked) -> Replayed:
             f"This is the last of {len(fitting)} such prompts. For another, pass --request with: {others}", err=True
         )
 
-    replayer = await Replayer.of(store, log, fitting[-1])
-    prompt = await replayer.prompt()
+    with waiting("Replaying"):
+        replayer = await Replayer.of(store, log, fitting[-1])
+        prompt = await replayer.prompt()
     caveat = replayer.caveat(prompt)
     if caveat:
         typer.echo(caveat, err=True)
     if asked.policy is None and asked.budget is None:
         return Replayed(prompt, tools=replayer.tools)
-    other = await replayer.prompt(asked.policy, asked.budget)
-    if other.snapshot.policy == prompt.snapshot.policy:
-        doubt = await replayer.doubt(other if asked.budget is None else None)
-        if doubt:
-            typer.echo(one_line(doubt), err=True)
-    differences = await comparisons.differences([prompt.snapshot, other.snapshot], rows)
+    doubt = None
+    with waiting("Assembling"):
+        other = await replayer.prompt(asked.policy, asked.budget)
+        if other.snapshot.policy == prompt.snapshot.policy:
+            doubt = await replayer.doubt(other if asked.budget is None else None)
+        differences = await comparisons.differences([prompt.snapshot, other.snapshot], rows)
+    if doubt:
+        typer.echo(one_line(doubt), err=True)
     return Replayed(prompt, other=other, differences=tuple(differences), tools=replayer.tools)
 
 
@@ -135,7 +139,7 @@ async def _log_that_served(store: Store, wanted: Filter, request: str) -> Log:
             advance(1)
     raise NotOnRecord(
         f"None of {count_of(len(addresses), 'conversation')} has a prompt of the request {request} on record. "
-        "`ctxwire show ID` lists those of one; an old one needs --archive."
+        "`ctxwire show --conversation ID` lists those of one; an old one needs --archive."
     )
 
 

@@ -8,6 +8,7 @@ import typer
 
 from ctxwire.cli.stores import ArchiveUrl, Replicas, StoreUrl, until_signalled
 from ctxwire.cli.telemetry import MetricsKey, MetricsListen, observed
+from ctxwire.cli.terminal import waiting
 from ctxwire.conversation.queue.result_queue import ResultQueue
 from ctxwire.conversation.store import Store
 from ctxwire.errors import InvalidInput
@@ -112,13 +113,16 @@ def dead_letters(
     async def work() -> None:
         async with Store.from_url(store) as opened:
             queue = ResultQueue(opened)
-            letters = [letter for letter in await queue.dead_letters() if not ids or letter.id in ids]
+            with waiting("Reading"):
+                letters = [letter for letter in await queue.dead_letters() if not ids or letter.id in ids]
             letter_ids = [letter.id for letter in letters]
             if retry:
-                count = await queue.retry(*letter_ids)
+                with waiting("Queueing"):
+                    count = await queue.retry(*letter_ids)
                 typer.echo(f"Queued {count:,}.")
             elif discard:
-                count = await queue.discard(*letter_ids)
+                with waiting("Deleting"):
+                    count = await queue.discard(*letter_ids)
                 typer.echo(f"Deleted {count:,}.")
             else:
                 for letter in letters:

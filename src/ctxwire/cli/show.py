@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ctxwire.cli.addresses import App, AsJson, Scenario, Tenant, User, locate, options_for
+from ctxwire.cli.addresses import App, AsJson, ConversationId, Scenario, Tenant, User, locate, options_for
 from ctxwire.cli.stores import ArchiveUrl, StoreOrObject, open_for_looking, run_and_close
-from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json
+from ctxwire.cli.terminal import count_of, outcomes_of, progress, say, say_block, say_json, waiting
 from ctxwire.conversation.catalog.listing import to_header
 from ctxwire.conversation.log.reader import retry_if_history_changed
 from ctxwire.conversation.store import Store
@@ -33,10 +33,10 @@ _WIDTH_WITHOUT_TERMINAL = 160
 
 
 def show(
-    conversation: Annotated[str | None, typer.Argument(help="Its id. Without one, conversations are listed.")] = None,
-    *,
     store: StoreOrObject,
     archive: ArchiveUrl = None,
+    *,
+    conversation: ConversationId = None,
     user: User = None,
     tenant: Tenant = None,
     app: App = None,
@@ -45,11 +45,12 @@ def show(
     full: Annotated[bool, typer.Option("--full", help="Print every text whole.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print a conversation as a timeline: which service wrote what, and each model call."""
+    """List conversations, or with --conversation print one: which service wrote what, and each model call."""
     wanted = lookup.Filter(tenant, user, app, scenario, conversation)
     opened = open_for_looking(store, archive)
     if conversation is None:
-        listing = run_and_close(opened, lambda _: lookup.newest(opened, wanted, last or _LISTED_BY_DEFAULT))
+        with waiting("Listing"):
+            listing = run_and_close(opened, lambda _: lookup.newest(opened, wanted, last or _LISTED_BY_DEFAULT))
         _print_list(listing, as_json=as_json)
         return
 
@@ -92,20 +93,21 @@ def _print_list(listing: Listing, *, as_json: bool) -> None:
         return
     for one in overviews:
         changed = f"{one.updated_at:%Y-%m-%d %H:%M:%S}  {count_of(one.turn_count, 'turn'):>12}  "
-        say(
-            (changed, "bright_black"),
-            (one.conversation_id, "cyan"),
-            " ",
-            one_line(options_for(lookup.address_of(one))),
-        )
+        say((changed, "bright_black"), *_as_options(one))
     if has_more:
         typer.echo("There are more. Raise --last, or pass --user.", err=True)
     elif not overviews:
         typer.echo("No conversation matches.", err=True)
 
 
+def _as_options(overview: Overview) -> list[str | tuple[str, str]]:
+    """Returns the options that name a conversation, ready to be pasted after any command."""
+    owner = one_line(options_for(lookup.address_of(overview)))
+    return ["--conversation ", (overview.conversation_id, "cyan"), " ", owner]
+
+
 def _print_heading(header: Overview, rows: list[Row], on_record: OnRecord) -> None:
-    say((header.conversation_id, "cyan"), " ", one_line(options_for(lookup.address_of(header))))
+    say(*_as_options(header))
     counts = f"{count_of(header.turn_count, 'turn')}, {count_of(header.tokens_used, 'token')}"
     say((f"{header.status.capitalize()} at version {header.version:,}: {counts}. Times are UTC.", "bright_black"))
     answers = on_record.answers_before(rows)

@@ -1,6 +1,7 @@
 """The commands that look after a store."""
 
 import asyncio
+import json
 import logging
 import sys
 from collections.abc import Generator
@@ -11,9 +12,10 @@ from typing import Annotated
 
 import typer
 
+from ctxwire.cli.addresses import App, ConversationId, Scenario, Tenant, User
 from ctxwire.cli.stores import ArchiveUrl, Replicas, StoreUrl, load_object, refuse_unused, until_signalled, with_store
 from ctxwire.cli.telemetry import MetricsListen, observed
-from ctxwire.cli.terminal import count_of, progress
+from ctxwire.cli.terminal import count_of, progress, waiting
 from ctxwire.conversation.store import Store, tenants_of
 from ctxwire.errors import InvalidConfig, InvalidInput
 from ctxwire.inspector.safe_text import visible
@@ -65,11 +67,11 @@ def erase(
     store: StoreUrl,
     archive: ArchiveUrl = None,
     *,
-    user: Annotated[str, typer.Option(metavar="ID", help="The owner.")],
-    tenant: Annotated[str, typer.Option(metavar="ID")] = DEFAULT_TENANT,
-    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Erase this one.")] = None,
-    app: Annotated[str | None, typer.Option(metavar="ID", help="The conversation's app, if it has one.")] = None,
-    scenario: Annotated[str | None, typer.Option(metavar="ID", help="Its scenario, if it has one.")] = None,
+    conversation: ConversationId = None,
+    user: Annotated[str, typer.Option(metavar="ID", help="The user who owns it.")],
+    tenant: Annotated[str, typer.Option(metavar="ID", help="The user's tenant.")] = DEFAULT_TENANT,
+    app: App = None,
+    scenario: Scenario = None,
     everything: Annotated[bool, typer.Option("--all", help="Erase all of the user's conversations.")] = False,
     replicas: Replicas = None,
 ) -> None:
@@ -86,7 +88,8 @@ def erase(
         one = opened.conversation(conversation, user_id=user, tenant_id=tenant, app_id=app, scenario_id=scenario)
         return await one.erase()
 
-    count = with_store(store, archive, work, replicas=replicas)
+    with waiting("Erasing"):
+        count = with_store(store, archive, work, replicas=replicas)
     tiers = "the store and the archive." if archive else "the store. No archive was named."
     typer.echo(f"Erased {_conversations(count)} from {tiers}")
     if not count:
@@ -98,11 +101,13 @@ def export(
     store: StoreUrl,
     archive: ArchiveUrl = None,
     *,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's, in one tenant.")] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="ID", help="Only this tenant's.")] = None,
-    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only those with this id.")] = None,
+    conversation: ConversationId = None,
+    user: User = None,
+    tenant: Tenant = None,
+    app: App = None,
+    scenario: Scenario = None,
 ) -> None:
-    """Print conversations as JSON Lines, one a line."""
+    """Print the conversations that match as JSON Lines, one a line. With no option, print all."""
     options = {"user_id": user, "tenant_id": tenant, "conversation_id": conversation}
     filters = {name: value for name, value in options.items() if value is not None}
 
@@ -111,6 +116,8 @@ def export(
         count = 0
         with progress("Exporting", wanted=not sys.stdout.isatty()) as advance:
             async for line in opened.export_lines(**filters):
+                if not _is_within(line, app, scenario):
+                    continue
                 sys.stdout.buffer.write(visible(line).encode() if sys.stdout.isatty() else line.encode())
                 count += 1
                 advance(1)
@@ -163,7 +170,9 @@ def reindex(store: StoreUrl) -> None:
 
     if is_sqlite(store):
         raise InvalidConfig("reindex is for Redis. SQLite keeps its own index.")
-    typer.echo(f"Listed {_conversations(asyncio.run(work()))}.")
+    with waiting("Listing"):
+        count = asyncio.run(work())
+    typer.echo(f"Listed {_conversations(count)}.")
 
 
 @commands.command()
@@ -171,7 +180,8 @@ def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = 
     """Check the servers' settings and the tables, and say what to change. Exits with 1 if there is a problem."""
     from ctxwire.storage.doctor import examine
 
-    findings = asyncio.run(examine(store, archive, replicas or 0))
+    with waiting("Checking"):
+        findings = asyncio.run(examine(store, archive, replicas or 0))
     last_subject = None
     for subject, level, text in findings:
         if subject != last_subject:
@@ -182,8 +192,16 @@ def doctor(store: StoreUrl, archive: ArchiveUrl = None, *, replicas: Replicas = 
         raise typer.Exit(1)
 
 
+def _is_within(line: str, app: str | None, scenario: str | None) -> bool:
+    """Says whether a line of an export is of this app and this scenario. None stands for any."""
+    if app is None and scenario is None:
+        return True
+    exported = json.loads(line)
+    return app in (None, exported.get("app_id")) and scenario in (None, exported.get("scenario_id"))
+
+
 def _say_where_it_looked(user: str, tenant: str) -> None:
-    """Names the tenant. One id in two tenants is two users, so only `show` looks in others."""
+    """Names the tenant. One id in two tenants is two users, so only `show` and `replay` look in others."""
     typer.echo(f"Nothing matched for the user {user!r} of the tenant {tenant!r}. --tenant names another.", err=True)
 
 

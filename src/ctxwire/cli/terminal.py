@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeElapsedColumn
 
 from ctxwire.assembly.prompt import Snapshot
 from ctxwire.conversation.prompts.reports import tally
@@ -50,9 +50,22 @@ def outcomes_of(snapshot: Snapshot) -> str:
 @contextmanager
 def progress(doing: str, total: int | None = None, *, wanted: bool = True) -> Iterator[Callable[[int], None]]:
     """Shows a bar on standard error, if that is a terminal. Yields the function that advances it."""
-    console = Console(stderr=True)
-    columns = TextColumn(doing), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    is_shown = wanted and console.is_terminal
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not is_shown) as bar:
+    with _bar(TextColumn(doing), BarColumn(), MofNCompleteColumn(), wanted=wanted) as bar:
         task = bar.add_task(doing, total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+@contextmanager
+def waiting(doing: str) -> Iterator[None]:
+    """Shows a moving bar on standard error, if that is a terminal, for work that has no steps to count."""
+    with _bar(TextColumn(doing), BarColumn()) as bar:
+        bar.add_task(doing, total=None)
+        yield
+
+
+def _bar(*columns: ProgressColumn, wanted: bool = True) -> Progress:
+    console = Console(stderr=True)
+    is_shown = wanted and console.is_terminal
+    return Progress(
+        *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False, disable=not is_shown
+    )

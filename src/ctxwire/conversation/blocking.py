@@ -124,7 +124,10 @@ class _Twin(Generic[T]):
 
 
 class BlockingItems(_Twin[Items]):
-    """An `Items` whose methods need no `await`. `wrapped` is the async one."""
+    """An `Items` whose methods need no `await`. `wrapped` is the async one.
+
+    A blocking conversation's `items()` returns one.
+    """
 
     append = _without_await(Items.append)
     read = _without_await(Items.read)
@@ -132,7 +135,10 @@ class BlockingItems(_Twin[Items]):
 
 
 class BlockingConversation(_Twin[Conversation]):
-    """A `Conversation` whose methods need no `await` or `async with`. `wrapped` is the async one."""
+    """A `Conversation` whose methods need no `await` or `async with`. `wrapped` is the async one.
+
+    It has all the methods of `Conversation` except `respond` and `live_answer`.
+    """
 
     @property
     def id(self) -> str:

@@ -80,6 +80,9 @@ def address_of(token: ContextToken) -> Address:
 class Conversation:
     """A handle on one conversation, made by `current_conversation()` or `store.conversation()`.
 
+    Use `turn`, `reply` and `live_answer` with `async with`, `follow` with `async for`, and `as_current` with `with`.
+    Await all other methods except `items` and `child`.
+
     It holds no data, so it is never stale. Any call that reaches the store can raise StoreUnavailable. Any write can
     also raise ConversationClosed, TurnLost or LimitExceeded, and ConversationNotFound if its token predates an erasure.
     """

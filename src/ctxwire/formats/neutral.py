@@ -144,14 +144,18 @@ class NeutralMessage(NamedTuple):
 
     @property
     def has_sealed(self) -> bool:
-        return any(working.is_bound for working in self.workings)
+        # A loop, since every prompt asks this of each of its messages.
+        for part in self.parts:  # noqa: SIM110
+            if type(part) is Working and part.is_bound:
+                return True
+        return False
 
     @property
     def is_empty(self) -> bool:
         """Whether it has nothing to send. Reasoning alone is no answer."""
         for part in self.parts:
-            if isinstance(part, Text):
-                if not is_blank(part.text):
+            if type(part) is Text:
+                if part.text and not part.text.isspace():
                     return False
             elif not (isinstance(part, Working) and part.is_reasoning):
                 return False

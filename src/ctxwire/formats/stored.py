@@ -45,12 +45,24 @@ class Answered(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Message:
-    """A message is one stored entry of the chat. `body` gives it back as it was appended, and `format` names its API.
+    """A message is one stored entry of the chat. `body` gives it back as it was appended.
 
-    `version` is its place in the log, `at` its time, and `tokens` its cost in a prompt, in o200k tokens.
-    `role` is "system", "developer", "user", "assistant", "tool" or "function", also where its format has other words.
-    `actor_id`, `service` and `request_id` say who wrote it. Only a tool result has `call_ref`, `duration`,
-    `content_type`, `artifact_id`, `status` and `transient`.
+    Attributes:
+        id: Its own id.
+        version: Its place in the log.
+        at: Its time.
+        tokens: Its cost in a prompt, in o200k tokens.
+        role: "system", "developer", "user", "assistant", "tool" or "function", also where its format has other words.
+        format: The API that it is written for: "chat", "responses" or "anthropic".
+        actor_id: Whoever wrote it for the owner, such as a human agent.
+        service: The service that wrote it.
+        request_id: The request that it was written in.
+        call_ref: For a tool result, the `ref` of the call that it answers.
+        duration: For a tool result, the seconds that the tool took, if its writer said so.
+        content_type: For a tool result, its media type, if that is known.
+        artifact_id: For a tool result, the id of its original. A transient result has none.
+        status: For a tool result, "success" or "error".
+        transient: For a tool result, whether only a compressed text was stored.
     """
 
     id: str

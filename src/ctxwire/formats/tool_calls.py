@@ -35,10 +35,16 @@ class ToolResult(Message):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolCall:
-    """A tool call is a model's request to run the tool `name` with `arguments`, which are usually JSON text.
+    """A tool call is a model's request to run a tool.
 
-    Use `ref` to tell calls apart, since models repeat their own `id`. `sequence` is the call's place in its message,
-    from 0. `attempts` are all of its results. `result` is the last success among them, or else the last, or None.
+    Attributes:
+        ref: What tells calls apart, since models repeat their own ids. You can pass it to another service.
+        id: The model's id for the call.
+        name: The tool's name.
+        arguments: Its arguments, which are usually JSON text.
+        sequence: The call's place in its message, from 0.
+        result: The last success among `attempts`, or else the last of them, or None.
+        attempts: All of its results.
     """
 
     ref: str

@@ -51,7 +51,7 @@ class QuestionSearch:
     """Finds earlier questions that mean much the same as a text. Make one for the process.
 
     The vectors that `embedder` makes are kept in the store's archive or SQLite file, and up to `cache_size` bytes
-    of them in memory. Raises InvalidConfig if ctxwire[search] is not installed, or if an argument is of the wrong kind.
+    of them in memory. Raises InvalidConfig if the extra search is missing, or if an argument is of the wrong kind.
     """
 
     def __init__(self, store: Store, embedder: Embedder, *, cache_size: int = 256 * 2**20) -> None:
@@ -59,7 +59,9 @@ class QuestionSearch:
             from ctxwire.conversation.search.embedding import CheckedEmbedder
             from ctxwire.conversation.search.indexes import Indexes
         except ImportError as error:
-            raise InvalidConfig("QuestionSearch needs faiss-cpu. Install ctxwire[search].") from error
+            raise InvalidConfig(
+                'QuestionSearch needs faiss-cpu. In ctxwire\'s folder, run pip install ".[search]"'
+            ) from error
         if not isinstance(store, Store) or not callable(getattr(embedder, "embed", None)):
             raise InvalidConfig("QuestionSearch takes a Store and an embedder, such as FastEmbedder().")
         check_count("cache_size", cache_size, error=InvalidConfig)

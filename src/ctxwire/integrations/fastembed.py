@@ -17,7 +17,7 @@ class FastEmbedder:
     """An Embedder on one of fastembed's models. Making one loads the model, and downloads it if it is not cached.
 
     `model` is its name in fastembed, and `options` go to fastembed's `TextEmbedding`.
-    Raises InvalidConfig if ctxwire[embeddings] is not installed, or if the model cannot be loaded.
+    Raises InvalidConfig if the extra embeddings is missing, or if the model cannot be loaded.
     """
 
     def __init__(
@@ -28,7 +28,9 @@ class FastEmbedder:
         try:
             from fastembed import TextEmbedding
         except ImportError as error:
-            raise InvalidConfig("FastEmbedder needs fastembed. Install ctxwire[embeddings].") from error
+            raise InvalidConfig(
+                'FastEmbedder needs fastembed. In ctxwire\'s folder, run pip install ".[embeddings]"'
+            ) from error
         try:
             self._model = TextEmbedding(model, **options)
         except ValueError as error:

@@ -87,10 +87,18 @@ def documents_by_id(documents: Iterable[Document]) -> dict[str, Document]:
 class Overview:
     """An overview describes a conversation in brief, as a listing shows it.
 
-    `version` is that of its newest entry, and `status` is "active", "suspended" or "closed". `retention` is what
-    `set_retention()` gave it, or None. `turn_count` counts user messages and `tokens_used` the tokens of all messages,
-    rewound ones included. `title` is what `set_title()` gave it, or else the start of its first user message, or "".
-    `labels` are in alphabetical order.
+    Attributes:
+        conversation_id: The id that the client gave it.
+        owner: Whose conversation it is.
+        version: The version of its newest entry.
+        status: "active", "suspended" or "closed".
+        retention: What `set_retention()` gave it, or None.
+        created_at: When it was first written.
+        updated_at: When it last changed.
+        turn_count: How many user messages it has, rewound ones included.
+        tokens_used: The tokens of all its messages, rewound ones included.
+        title: What `set_title()` gave it, or else the start of its first user message, or "".
+        labels: Its labels, in alphabetical order.
     """
 
     conversation_id: str
@@ -121,10 +129,16 @@ class Listing:
 class Header(Overview):
     """A header is all that a conversation holds at one version, except for its messages.
 
-    It has the fields of an `Overview`. `expires_at` is when the conversation leaves Redis or SQLite, unless it is used
-    again. `settings` is None until `pin()`, and `profile` until `load_profile()`. `state`, `preferences` and
-    `document_ids` are what `set_state()`, `set_preference()` and `add_documents()` have stored. `memory` is True
-    unless `set_memory()` has kept it out of that.
+    It has the fields of an `Overview`, and these.
+
+    Attributes:
+        expires_at: When the conversation leaves Redis or SQLite, unless it is used again.
+        settings: What `pin()` has fixed, or None until then.
+        state: What `set_state()` has stored.
+        preferences: What `set_preference()` has stored.
+        profile: What `load_profile()` has loaded, or None until then.
+        document_ids: The ids of the documents that `add_documents()` has loaded.
+        memory: Whether the user's other conversations may recall this one. `set_memory()` changes it.
     """
 
     expires_at: datetime

@@ -14,7 +14,8 @@ class FieldRanker(Protocol):
 class Summariser(Protocol):
     """A summariser shortens long texts, and the middle of a conversation.
 
-    For structured summaries of a conversation, it may also have `summarise_conversation`, as OpenAIModel has.
+    For structured summaries of a conversation, it may also have an async method
+    `summarise_conversation(text, *, previous, budget)` that returns a dict, as OpenAIModel has.
     """
 
     async def summarise(self, text: str, /, *, budget: int, focus: str) -> str:

@@ -1,9 +1,9 @@
 """Mints and verifies context tokens and signed identities."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Self
+from typing import Self, TypeVar
 
 from ctxwire.errors import InvalidConfig, InvalidInput, InvalidToken
 from ctxwire.model.identity import CHILD_MARK, DEFAULT_TENANT, Identity, check_conversation_id
@@ -19,6 +19,8 @@ from ctxwire.propagation.token import (
     check_validity,
     decode_token,
 )
+
+T = TypeVar("T")
 
 DEFAULT_TOKEN_TTL = 15 * 60
 # The JWS header is signed too, so neither kind of credential can pass as the other.
@@ -37,7 +39,7 @@ class Keyring:
     Args:
         keys: The keys by id. Text or bytes is an HS256 secret of at least 32 bytes. An Ed25519 private key of
             `cryptography` mints and verifies, and a public one only verifies.
-        leeway: The difference between clocks, in seconds, that `verify` allows.
+        leeway: The difference between clocks, in seconds, that `verify` allows. It defaults to 30.
 
     Raises:
         InvalidConfig: There is no key, or a key, its id or `leeway` has the wrong form.
@@ -50,7 +52,7 @@ class Keyring:
         self._leeway = leeway
         self._keys = {key_id: load_key(key_id, material) for key_id, material in keys.items()}
         self._signer = Signer(self._keys, TOKEN_TYPE)
-        self._read_signed = lru_cache(_REMEMBERED_SIGNATURES)(self._check_signature)
+        self._read_signed = _remembering(self._check_signature, self._keys)
         # For the middlewares. It is no part of the public API.
         self.identities = IdentityIssuer(self._keys, leeway)
 
@@ -60,7 +62,7 @@ class Keyring:
 
         Args:
             variable: The variable's name. Its value has the form "k2:hs256:SECRET,k1:ed25519-public:BASE64URL".
-            leeway: The difference between clocks, in seconds, that `verify` allows.
+            leeway: The difference between clocks, in seconds, that `verify` allows. It defaults to 30.
 
         Raises:
             InvalidConfig: The variable is not set, or a key in it has the wrong form.
@@ -101,7 +103,7 @@ class Keyring:
             session_id: The caller's login session.
             actor_id: Whoever acts for the owner, such as a support agent.
             audience: The name that a service must give as its own `audience` to accept the token.
-            ttl: The seconds until the token expires.
+            ttl: The seconds until the token expires, by default 900.
             request_id: The request's id in logs and records. It defaults to a random one.
             trace_id: It defaults to that of the active OpenTelemetry span, or else to a random one.
             context_version: The conversation's version as the request began.
@@ -164,7 +166,7 @@ class IdentityIssuer:
     def __init__(self, keys: Mapping[str, Key], leeway: float) -> None:
         self._leeway = leeway
         self._signer = Signer(keys, IDENTITY_TYPE)
-        self._read_signed = lru_cache(_REMEMBERED_SIGNATURES)(self._check_signature)
+        self._read_signed = _remembering(self._check_signature, keys)
 
     def mint(
         self,
@@ -200,6 +202,13 @@ class IdentityIssuer:
             raise InvalidToken("The signed identity is not of the form header.claims.signature.")
         self._signer.check(*jwt.split("."))
         return decode_identity(jwt)
+
+
+def _remembering(check: Callable[..., T], keys: Mapping[str, Key]) -> Callable[..., T]:
+    """Checking an HMAC again costs less than keeping what it has signed."""
+    if all(key.algorithm == "HS256" for key in keys.values()):
+        return check
+    return lru_cache(_REMEMBERED_SIGNATURES)(check)
 
 
 def given_or_from_env(keyring: Keyring | None) -> Keyring:

@@ -30,6 +30,7 @@ class Redactor:
 
     Args:
         kinds: The built-in kinds to look for, among "phone", "chinese_id", "card", "iban" and "email".
+            By default it looks for all five.
         patterns: Your own regular expressions, by name. The matches of `{"ticket": "T-[0-9]+"}` become `[TICKET]`.
         regions: The two-letter codes of the countries whose phone numbers are found even without a country code.
 

@@ -25,7 +25,7 @@ def create_context_server(
     /metrics is closed until it has a bearer token, `metrics_key`, or a host:port of its own, `metrics_listen`.
 
     Raises InvalidConfig if `store` is no Store, the keys are missing, `metrics_key` is not ASCII with no spaces, or
-    gRPC is asked for without ctxwire[grpc]. An address that is taken fails the app's start-up.
+    gRPC is asked for without the extra grpc. An address that is taken fails the app's start-up.
     """
     # Imported here, since its models take a while to build.
     from ctxwire.asgi.metrics import Metrics

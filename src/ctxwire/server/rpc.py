@@ -23,7 +23,9 @@ _GRACE_SECONDS = 30
 def load_protos() -> Any:
     """Returns the module that context.proto compiles to. Raises InvalidConfig if gRPC is not installed."""
     if not (find_spec("grpc") and find_spec("grpc_tools")):
-        raise InvalidConfig("Serving gRPC needs grpcio and grpcio-tools. Install ctxwire[grpc].")
+        raise InvalidConfig(
+            'Serving gRPC needs grpcio and grpcio-tools. In ctxwire\'s folder, run pip install ".[grpc]"'
+        )
     import grpc
 
     return grpc.protos(PROTO)

@@ -69,9 +69,10 @@ def _exporter(signal: str, module: str, name: str) -> Any:
     try:
         exporter = getattr(import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}"), name)
     except ImportError as error:
-        also = " and opentelemetry-exporter-otlp-proto-grpc" if package == "grpc" else ""
+        also = " opentelemetry-exporter-otlp-proto-grpc" if package == "grpc" else ""
         raise InvalidConfig(
-            f"The OTEL_* variables ask for OTLP. Install ctxwire[otel]{also}, or set OTEL_SDK_DISABLED=true."
+            "The OTEL_* variables ask for OTLP, which needs an exporter unless you set OTEL_SDK_DISABLED=true. "
+            f'In ctxwire\'s folder, run pip install ".[otel]"{also}'
         ) from error
     return exporter()
 

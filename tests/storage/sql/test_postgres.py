@@ -92,7 +92,7 @@ def test_a_missing_driver_names_its_extra():
         "import sys, ctxwire; sys.modules['psycopg'] = None; ctxwire.Store.from_url(sys.argv[1], archive=sys.argv[2])"
     )
     done = subprocess.run([sys.executable, "-c", program, "redis://", "postgres://"], capture_output=True, text=True)
-    assert 'pip install "ctxwire[postgres]"' in done.stderr
+    assert 'pip install ".[postgres]"' in done.stderr
 
 
 @pytest.mark.parametrize("write_through", [True, False])

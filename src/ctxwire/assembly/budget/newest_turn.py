@@ -111,6 +111,9 @@ def _fit_opening(unit: Unit, allowance: int, fitter: Fitter) -> Unit:
 
 
 def _least_with_words(unit: Unit, fitter: Fitter) -> int:
+    if unit.tokens <= _LEAST_WORDS_TOKENS and not unit.results:
+        # Finding the least takes a run of the compressor.
+        return unit.tokens
     least = _least(unit, fitter)
     return least if unit.results else min(unit.tokens, least + _LEAST_WORDS_TOKENS)
 

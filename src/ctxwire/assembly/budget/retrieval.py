@@ -225,7 +225,7 @@ class Retrieval:
         unit = job.history.units[offer.place]
         results = unit.results
         opening, opening_cost = self._fit_opening(unit, offer.value, free)
-        floors = sum(result_floor(result, job.fitter) for result in results)
+        floors = sum(result_floor(result, job.fitter) for result in results) if results else 0
         cost = opening_cost + floors
         if cost > free:
             return False
@@ -265,7 +265,7 @@ class Retrieval:
         # Plain text need not be counted again, unless it has a "<", which may be escaped and then takes more tokens.
         if item.is_plain_text and "<" not in item.message.text:
             return item.tokens - MESSAGE_OVERHEAD + LABEL_TOKENS
-        return self._job.counter.text(frames.Block("recalled", list(frames.quote_item(item))).text)
+        return self._job.counter.text(frames.Block("recalled", frames.quote_item(item)).text)
 
     def _add_documents(self) -> None:
         job = self._job

@@ -1,7 +1,7 @@
 """The messages before the newest turn that are sent in their order. Nothing here depends on the query."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 from ctxwire.assembly.budget.allocation import RECENT_UNITS, WindowGrant
 from ctxwire.assembly.budget.result_shares import result_floor
@@ -65,10 +65,10 @@ class _EarlierUnits:
 
     def start_within(self, tokens: float) -> int:
         """Returns the earliest start that costs no more than `tokens`."""
-        start = self._end
-        while start and self.cost_from(start - 1) <= tokens:
-            start -= 1
-        return start
+        costs = self._costs
+        while costs[-1] <= tokens and len(costs) <= self._end:
+            costs.append(costs[-1] + self._cost_of(self._end - len(costs)))
+        return self._end - max(bisect_right(costs, tokens) - 1, 0)
 
     def start_of_recent(self) -> int:
         start = max(self._end - RECENT_UNITS, 0)

@@ -153,8 +153,15 @@ def memory_block(memories: Sequence[Memory]) -> Block:
     return Block("recalled", [*pieces, _MEMORY_CLOSING])
 
 
-def quote_item(item: Item) -> Iterator[str | Quote]:
-    """Yields a recalled message's label, its text, and notes on whatever else it has."""
+def quote_item(item: Item) -> Sequence[str | Quote]:
+    """Returns a recalled message's label, its text, and notes on whatever else it has."""
+    if not item.quoted:
+        # In one step, since threads share an item.
+        item.quoted[:] = list(_quoted_pieces(item))
+    return item.quoted
+
+
+def _quoted_pieces(item: Item) -> Iterator[str | Quote]:
     message = item.message
     yield _label(message.role, item.call.name if item.call else message.name)
     if message.is_error:

@@ -12,6 +12,9 @@ from ctxwire.assembly.timeline.units import Item, Unit
 from ctxwire.model.entities import Entity
 from ctxwire.model.summary import Summary
 
+# What a document or a line of the state is taken to cost, where a prompt is too large.
+_TOKENS_PER_DROP = 50
+
 
 @dataclass(slots=True, kw_only=True)
 class Selection:
@@ -44,13 +47,16 @@ class Selection:
     def has_optional_content(self) -> bool:
         return bool(self.recalled or self.documents or self.state)
 
-    def drop_least_valuable(self) -> None:
+    def drop_least_valuable(self) -> int:
+        """Returns roughly how many tokens that has freed."""
         if self.recalled:
-            self.recalled.popitem()
-        elif self.documents:
+            _, unit = self.recalled.popitem()
+            return unit.tokens
+        if self.documents:
             self.documents.popitem()
-        elif self.state:
+        else:
             self.state.pop()
+        return _TOKENS_PER_DROP
 
 
 def lay_out_trimmed(history: History, chosen: Selection) -> Layout:

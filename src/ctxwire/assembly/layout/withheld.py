@@ -16,9 +16,9 @@ _NO_RESULT = Text("[result omitted]")
 
 
 def withhold(layout: Layout, without: Without, counter: MessageCounter) -> None:
-    if not without.changes_messages:
+    if not _changes_messages(without):
         return
-    withheld = [version for version, why in layout.reasons.items() if why in KEPT and without.covers(version)]
+    withheld = [version for version, why in layout.reasons.items() if why in KEPT and _covers(without, version)]
     dropped_frames = _frames_to_drop(layout, without, withheld)
     slots: list[Item | Written] = []
     stable = 0
@@ -29,7 +29,7 @@ def withhold(layout: Layout, without: Without, counter: MessageCounter) -> None:
             slots += [Written(blocks)] if blocks else []
         elif slot.call:
             slots.append(_result(slot, without, counter, is_called=has_calls))
-        elif any(without.covers(source.version) for source in slot.sources):
+        elif any(_covers(without, source.version) for source in slot.sources):
             has_calls = False
             slots += _remainder(slot, without, counter, is_noted=slots[-1:] == [_OMITTED])
         else:
@@ -60,13 +60,13 @@ def _frames_to_drop(layout: Layout, without: Without, withheld: list[int]) -> se
 
 def _remainder(item: Item, without: Without, counter: MessageCounter, *, is_noted: bool) -> list[Item | Written]:
     """Returns what stands for a withheld message. A question stays although the upload that it was joined to goes."""
-    kept = [source for source in item.sources if source.role == "user" and not without.covers(source.version)]
+    kept = [source for source in item.sources if source.role == "user" and not _covers(without, source.version)]
     slots: list[Item | Written] = [] if is_noted else [_OMITTED]
     return slots + [Item(source.neutral, (source,), counter.message(source.neutral)) for source in kept]
 
 
 def _result(item: Item, without: Without, counter: MessageCounter, *, is_called: bool) -> Item:
-    if item.source and without.covers(item.source.version):
+    if item.source and _covers(without, item.source.version):
         item = _changed(item, item.message.with_parts([_NO_RESULT]), counter)
     if is_called:
         return _plainer(item, without, counter)
@@ -105,3 +105,13 @@ def _bare(part: Part) -> Part:
 
 def _in_words(part: Part) -> Part:
     return Text(f"I called the tool {part.name} with {part.arguments}.") if isinstance(part, Call) else _bare(part)
+
+
+def _changes_messages(without: Without) -> bool:
+    """Says whether it keeps out more than the mention of artifacts."""
+    return bool(without.reasoning or without.attachments or without.calls or without.messages or without.frames)
+
+
+def _covers(without: Without, version: int) -> bool:
+    """Says whether the message with this version is left out."""
+    return any(first <= version <= last for first, last in without.messages)

@@ -46,6 +46,8 @@ class Passage:
 class Past:
     """The passages before the newest turn, which a policy ranks. `past[0]` is the oldest, and 0 is its place.
 
+    `past[place]` is a `Passage`, and `len(past)` is their number.
+
     Attributes:
         window: The place from which on the passages are in the prompt already.
         room: How many tokens can be recalled.

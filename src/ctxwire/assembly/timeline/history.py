@@ -86,6 +86,8 @@ class History:
     index: Index
     # The tokens before each unit, and then of all.
     starts: Sequence[int]
+    # The day of each unit, as an ordinal.
+    days: Sequence[int]
     # The version of every visible message.
     versions: Sequence[int]
     notes: Notes
@@ -102,7 +104,7 @@ class History:
         return self.starts[place + 1] - self.starts[place]
 
     def day_of(self, place: int) -> int:
-        return int(self.rows["day"][place])
+        return self.days[place]
 
     def turn_of(self, place: int) -> int:
         return int(self.rows["turn"][place])

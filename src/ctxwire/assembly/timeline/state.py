@@ -76,12 +76,13 @@ def state_lines(history: History, query: str, moment: Moment, window_start: int)
     supplied, extracted, ended = live_entities(history, moment)
     mentions = history.notes.mentions
     # A link or an address that only the assistant has named is most often an example.
-    stated = [entity for entity in extracted if mentions[entity].is_stated or entity.type not in ("url", "email")]
+    stated = [entity for entity in extracted if entity.type not in ("url", "email") or mentions[entity].is_stated]
     named = entities_named_by(query, [*stated, *supplied], most=_MOST_NAMED)
     # What the window mentions needs no reminder.
-    earlier = [entity for entity in reversed(stated) if mentions[entity].place < window_start]
-    out_of_sight = [entity for entity in earlier if mentions[entity].is_stated and entity.type not in _NO_REMINDERS]
-    others = [entity for entity in [*reversed(supplied), *out_of_sight[:_MOST_REMINDERS]] if entity not in named]
+    earlier = (entity for entity in reversed(stated) if mentions[entity].place < window_start)
+    out_of_sight = (entity for entity in earlier if mentions[entity].is_stated and entity.type not in _NO_REMINDERS)
+    reminders = islice(out_of_sight, _MOST_REMINDERS)
+    others = [entity for entity in [*reversed(supplied), *reminders] if entity not in named]
 
     fields = [history.notes.fields[name] for name in SHOWN_STATE if name in history.notes.fields]
     field_lines = [field_line(field) for field in fields if not moment.has_ended(field)]

@@ -45,8 +45,8 @@ _PACKED_ROW = struct.Struct("<7IH5B")
 _EMPTY_BYTES = 4000
 _BYTES_PER_MESSAGE = 600
 _BYTES_PER_MENTION = 300
-# A history has its own copy of each row, and of two numbers.
-_BYTES_PER_CLOSED_UNIT = 50
+# A history has its own copy of each row, and of three numbers.
+_BYTES_PER_CLOSED_UNIT = 54
 
 
 class Timeline:
@@ -194,6 +194,7 @@ class Timeline:
             chapters=self.chapters,
             index=Index(rows, segments, self._postings),
             starts=array("q", bytes(tokens.itemsize) + np.cumsum(tokens).tobytes()),
+            days=array("I", rows["day"].astype("I").tobytes()),
             versions=array("I", b"".join(versions)),
             notes=self._notes.copy(),
             labels=self._labels,

@@ -1,7 +1,8 @@
 """The units that a prompt keeps or drops whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ctxwire.formats.costs import MessageCounter
 from ctxwire.formats.neutral import Call, NeutralMessage, Part, Text, Working, joined
@@ -30,6 +31,8 @@ class Item:
     with_sealed: "Item | None" = None
     # So many of its last attachments may not be left out.
     required_attachments: int = 0
+    # `frames` keeps here how it is quoted, since turn after turn recalls much the same messages.
+    quoted: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def source(self) -> Message | None:
@@ -38,7 +41,8 @@ class Item:
     @property
     def is_plain_text(self) -> bool:
         """Whether it has a role and a text, and nothing else."""
-        return self.message.is_plain and self.message.role != "tool" and not self.message.name
+        message = self.message
+        return message.is_plain and message.role != "tool" and not message.name
 
     @property
     def is_as_stored(self) -> bool:

@@ -5,10 +5,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from rich.progress import track
-
 from ctxwire.cli.demo.deployment import Deployment
 from ctxwire.cli.demo.report import Report
+from ctxwire.cli.terminal import progress
 from ctxwire.conversation.log.entries import Author, Change
 from ctxwire.errors import CtxwireError, InvalidInput
 from ctxwire.formats.given import check_chat_message
@@ -62,20 +61,21 @@ def play_recordings(deployment: Deployment, report: Report, recordings: dict[int
     changed = []
     prompts = []
     writers: Counter[str | None] = Counter()
-    quiet = not report.console.is_terminal
-    for number, recorded in track(recordings.items(), "", console=report.console, transient=True, disable=quiet):
-        conversation_id = f"replay-{run}-{number}"
-        headers = deployment.headers("alice", conversation_id)
-        for turn in _turns(recorded):
-            response = deployment.client.post("/chat/recorded", json={"messages": turn}, headers=headers)
-            deployment.require_success(response, f"The conversation on line {number}")
-            prompts += response.json()["prompts"]
+    with progress("Replaying", len(recordings)) as advance:
+        for number, recorded in recordings.items():
+            conversation_id = f"replay-{run}-{number}"
+            headers = deployment.headers("alice", conversation_id)
+            for turn in _turns(recorded):
+                response = deployment.client.post("/chat/recorded", json={"messages": turn}, headers=headers)
+                deployment.require_success(response, f"The conversation on line {number}")
+                prompts += response.json()["prompts"]
 
-        stored = deployment.stored_messages("alice", conversation_id)
-        writers.update(message.service for message in stored)
-        # As JSON, so that the order of the fields counts too.
-        if to_json([message.body for message in stored]) != to_json(recorded):
-            changed.append(number)
+            stored = deployment.stored_messages("alice", conversation_id)
+            writers.update(message.service for message in stored)
+            # As JSON, so that the order of the fields counts too.
+            if to_json([message.body for message in stored]) != to_json(recorded):
+                changed.append(number)
+            advance(1)
 
     by_service = ", ".join(f"{count} by {service}" for service, count in writers.most_common())
     report.print(f"  {writers.total()} messages written in {time.monotonic() - started:.1f} s: {by_service}")

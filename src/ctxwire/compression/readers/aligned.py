@@ -1,6 +1,7 @@
 """Reads the tables that commands print: columns parted by spaces, or drawn with bars and rules."""
 
 import re
+import unicodedata
 from collections import Counter
 from functools import reduce
 from itertools import takewhile
@@ -19,6 +20,8 @@ _NAMES = re.compile(r"(?: *[^\s\d][^\s=,;]{0,40}(?!\S)| +\d[Kk]-blocks)+ *").ful
 _STATED_COUNT = re.compile(r"\(?(\d+) rows?\b(?! x)").match
 _FILLED = bytes(character != ord(" ") for character in range(256))
 _COLUMN = re.compile(rb"\x01+")
+# This is no character, so no text has it.
+_SECOND_CELL = "\uffff"
 
 # These commands print no heading.
 _KNOWN_FORMS = {
@@ -119,7 +122,7 @@ def _read_spaced(lines: list[str], start: int) -> Sheet | None:
     if len(body) < FEWEST_ROWS or len(below) > _MOST_NOTES:
         return None
     table = [heading, *body]
-    rows = _split_at_wide_gaps(table) or _split_at_gutters(table) or _split_at_spaces(table)
+    rows = _split_at_wide_gaps(table) or _split_as_shown(table) or _split_at_spaces(table)
     if not rows:
         return None
     has_numbers = any(all(map(is_numeric, column[1:])) for column in zip(*rows, strict=True))
@@ -144,6 +147,19 @@ def _split_at_wide_gaps(lines: list[str]) -> list[Row]:
     # Two names that one space parts, over two numbers that one space parts, are two columns.
     has_joined_cells = any(" " in name for name in rows[0]) and len(set(map(len, map(str.split, lines)))) == 1
     return rows if len(rows) == len(lines) and width > 1 and not has_joined_cells else []
+
+
+def _split_as_shown(lines: list[str]) -> list[Row]:
+    """Some commands pad by characters, and others by a terminal's cells, of which a Chinese letter takes two."""
+    by_characters = _split_at_gutters(lines)
+    wide = [letter for letter in set("".join(lines)) if unicodedata.east_asian_width(letter) in "WF"]
+    if not wide:
+        return by_characters
+    doubled = {ord(letter): letter + _SECOND_CELL for letter in wide}
+    by_cells = _split_at_gutters([line.translate(doubled) for line in lines])
+    if not by_cells or (by_characters and len(by_characters[0]) >= len(by_cells[0])):
+        return by_characters
+    return [tuple(cell.replace(_SECOND_CELL, "") for cell in row) for row in by_cells]
 
 
 def _split_at_gutters(lines: list[str]) -> list[Row]:

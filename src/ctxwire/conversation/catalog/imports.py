@@ -28,7 +28,7 @@ from ctxwire.formats.answers.objects import dump
 from ctxwire.formats.reader import check_shape
 from ctxwire.model import limits
 from ctxwire.model.entities import Entity
-from ctxwire.model.fields import DOCUMENT, ENTITY, LABELS, SETTINGS, TITLE
+from ctxwire.model.fields import DOCUMENT, ENTITY, LABELS, SETTINGS, STOPPED, TITLE
 from ctxwire.model.header import Document, Settings
 from ctxwire.model.identity import Address, checked_address
 from ctxwire.model.limits import WRITE_ID_LENGTH
@@ -37,7 +37,8 @@ from ctxwire.storage.backend import Read, Write
 from ctxwire.storage.records import Tip, tip_of
 
 _FIELD_NAME = re.compile(
-    "settings|profile|kept_out|title|labels|(?:state|preference|document|entity|mark|label):[^\ud800-\udfff]{1,256}"
+    "settings|profile|kept_out|title|labels|stopped"
+    "|(?:state|preference|document|entity|mark|label):[^\ud800-\udfff]{1,256}"
 )
 
 
@@ -153,6 +154,8 @@ async def _add_field(log: Log, change: Change, entry_id: str, given: dict[str, A
         Settings(**given["value"])
     if name in (TITLE, LABELS) and value is not None:
         TypeAdapter(str if name == TITLE else list[str]).validate_python(value, strict=True)
+    if name == STOPPED:
+        check_count("A stopped question's version", value)
     if name.startswith(ENTITY) and value is not None:
         exported = ExportedEntity.model_validate(value)
         entity = Entity(exported.type, exported.value, expires_at=exported.expires_at)

@@ -114,11 +114,13 @@ async def read_tail(log: Log, stops: Callable[[Message], bool], *, before: int |
 @retry_if_history_changed
 async def message_with_key(log: Log, key: str) -> Message | None:
     """Returns the last entry of the write that has this idempotency key, if that is a message."""
-    page = await log.read(Read(renew=log.renew, key=fingerprint(key.encode())))
+    # It is mostly the last entry, which then takes no second call.
+    page = await log.read(Read(limit=1, newest=True, renew=log.renew, key=fingerprint(key.encode())))
     if page is None or not page.keyed_version:
         return None
     version = page.keyed_version
-    [record] = (await log.read_more(page, Read(after=version - 1, limit=1))).entries
+    at_hand = [record for record in page.entries if record.version == version]
+    [record] = at_hand or (await log.read_more(page, Read(after=version - 1, limit=1))).entries
     entry = unpack(record.body)
     artifacts = await log.artifacts(page, [entry["artifact"]] if "artifact" in entry else [])
     message = _seen(record, entry, artifacts).message

@@ -30,8 +30,12 @@ ItemFormat = Literal["chat", "responses"]
 class Item(NamedTuple):
     """One step of a conversation, in the form that other services see and in the framework's own.
 
-    `message` is None if the step has no chat form, and `native` is None if someone else wrote it.
-    `version` is set on what was read.
+    Make one as `Item(message, native)`.
+
+    Attributes:
+        message: What other services see. It is None if the step has no chat form.
+        native: The framework's own item. It is None if someone else wrote the step.
+        version: It is set on what was read.
     """
 
     message: ChatMessage | None

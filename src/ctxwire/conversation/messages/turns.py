@@ -42,7 +42,12 @@ _PARKED_SECONDS = 2
 
 @dataclass(frozen=True, slots=True)
 class RemoteTurn:
-    """A turn that another process holds. It runs out after `lease` seconds, unless it is renewed."""
+    """A turn that a server holds for a caller in another process.
+
+    Attributes:
+        id: What its holder sends as X-AI-Context-Turn.
+        lease: The seconds after which it runs out, unless it is renewed.
+    """
 
     id: str
     lease: float

@@ -28,8 +28,11 @@ from ctxwire.telemetry.instruments import is_counting
 class Appended:
     """What a write did.
 
-    `version` is that of its last entry. `replayed` says that its key was known, so nothing was written.
-    `tool_calls` are those that its messages make, with their real arguments also where those were redacted.
+    Attributes:
+        version: The version of its last entry.
+        replayed: Whether its key was known, so that nothing was written.
+        tool_calls: The calls that its messages make, without results. They have their real arguments, also where
+            those were redacted.
     """
 
     version: int

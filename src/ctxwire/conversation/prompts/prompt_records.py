@@ -12,6 +12,8 @@ from dataclasses import asdict, astuple, fields
 from datetime import datetime
 from typing import Any
 
+import pydantic_core
+
 from ctxwire.assembly.layout.layout import Layout
 from ctxwire.assembly.prompt import KEPT, Budget, Decision, Prompt, Remembered, Snapshot
 from ctxwire.conversation.log.log import Log
@@ -107,7 +109,8 @@ async def _encode(
         }
         if traces:
             recorded["traces"] = traces
-        return {**encoder.stored_apart, f"p{prompt.snapshot.id}": pack(to_json(recorded, checked=False))}
+        # All of it is plain JSON already, so the quicker encoder is safe.
+        return {**encoder.stored_apart, f"p{prompt.snapshot.id}": pack(pydantic_core.to_json(recorded))}
 
     is_large = prompt.tokens >= _LARGE_PROMPT_TOKENS or sum(map(len, document_texts)) > _LARGE_DOCUMENTS_CHARACTERS
     return await run(encode, in_thread=is_large or needs_redaction)

@@ -45,6 +45,7 @@ def artifact_tool(format: Format) -> Any:
 
 
 ARTIFACT_TOOL: Any = artifact_tool("chat")
+"""The definition of the tool `read_artifact` for Chat Completions. `Conversation.run_artifact_tool` runs a call."""
 
 
 class _Arguments(BaseModel):

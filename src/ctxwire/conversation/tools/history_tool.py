@@ -41,6 +41,7 @@ def history_tool(format: Format) -> Any:
 
 
 HISTORY_TOOL: Any = history_tool("chat")
+"""The definition of the tool `search_history` for Chat Completions. `Conversation.run_history_tool` runs a call."""
 
 
 class _Arguments(BaseModel):

@@ -39,7 +39,12 @@ class AnthropicMessage(TypedDict):
 
 
 class AnthropicRequest(TypedDict):
-    """Keyword arguments for Anthropic's `messages.create`. `system` is a text or a list of blocks."""
+    """The TypedDict that `Prompt.to_anthropic()` returns: keyword arguments for Anthropic's `messages.create`.
+
+    Attributes:
+        system: A text or a list of blocks. It is there only if the prompt has a system prompt.
+        messages: The messages, each with a `role` and a `content`.
+    """
 
     system: NotRequired[Any]
     messages: list[AnthropicMessage]

@@ -60,3 +60,4 @@ class FunctionMessage(TypedDict):
 
 
 PromptMessage = SystemMessage | DeveloperMessage | UserMessage | AssistantMessage | ToolMessage | FunctionMessage
+"""The type of each of a prompt's `messages`. It is a union of one TypedDict for each `role`."""

@@ -28,7 +28,11 @@ _ANSWER_ONLY = "created_by"
 
 
 class ResponsesRequest(TypedDict):
-    """Keyword arguments for OpenAI's `responses.create`."""
+    """The TypedDict that `Prompt.to_responses()` returns: keyword arguments for OpenAI's `responses.create`.
+
+    Attributes:
+        input: The prompt, as items of the Responses API.
+    """
 
     # The SDK's type for an item changes with its releases.
     input: list[Any]

@@ -10,6 +10,6 @@ try:
         with_conversation,
     )
 except ModuleNotFoundError as error:
-    raise InvalidConfig("This needs langchain. Install ctxwire[langchain].") from error
+    raise InvalidConfig('This needs langchain. In ctxwire\'s folder, run pip install ".[langchain]"') from error
 
 __all__ = ["ChatMessageHistory", "ConversationMiddleware", "conversation_tools", "with_conversation"]

@@ -52,7 +52,9 @@ class Postgres(Database):
         except (exc.ArgumentError, ValueError):
             raise InvalidConfig("A PostgreSQL URL is postgresql://user:password@host:5432/database.") from None
         except ImportError:
-            raise InvalidConfig('An archive on PostgreSQL needs an extra: pip install "ctxwire[postgres]".') from None
+            raise InvalidConfig(
+                'An archive on PostgreSQL needs psycopg. In ctxwire\'s folder, run pip install ".[postgres]"'
+            ) from None
         event.listen(engine, "connect", _prepare_unless_pooled, insert=True)
         self._options: dict[str, Any] = parsed.translate_connect_args(username="user", database="dbname") | options
         super().__init__(engine, "PostgreSQL", _CONNECTIONS, timeout)
