@@ -58,7 +58,7 @@ async def test_one_pass_applies_a_rule_from_the_working_folder(store, clock, tmp
 async def test_a_user_of_another_tenant_is_not_passed_over_in_silence(store, command):
     await store.conversation("c1", user_id="bob", tenant_id="acme").append(user("a"))
     await store.flush()
-    assert "of the tenant 'default'. --tenant" in (await ctxwire(*command.split())).output
+    assert "of the tenant 'default'. `ctxwire show`" in (await ctxwire(*command.split())).output
     found = (await ctxwire(*command.split(), "--tenant", "acme")).output
     assert ("1 conversation" in found, "--tenant" in found) == (True, False)
 

@@ -202,7 +202,8 @@ def _is_within(line: str, app: str | None, scenario: str | None) -> bool:
 
 def _say_where_it_looked(user: str, tenant: str) -> None:
     """Names the tenant. One id in two tenants is two users, so only `show` and `replay` look in others."""
-    typer.echo(f"Nothing matched for the user {user!r} of the tenant {tenant!r}. --tenant names another.", err=True)
+    advice = "`ctxwire show` lists conversations with the options that name them."
+    typer.echo(f"Nothing matched for the user {user!r} of the tenant {tenant!r}. {advice}", err=True)
 
 
 def _retention_rule(text: str | None) -> object:

@@ -54,7 +54,8 @@ async def import_all(tenants: Tenants, lines: Iterable[str | bytes]) -> int:
             log = Log(tenants.named(address.tenant_id).logs, address, True, Author)
             imported += await _import_line(log, line)
         except CtxwireError as error:
-            raise type(error)(f"Line {number}: {error} The lines before it are imported.") from error
+            done = " The lines before it are imported." if number > 1 else ""
+            raise type(error)(f"Line {number}: {error}{done}") from error
     return imported
 
 
