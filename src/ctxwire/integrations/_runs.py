@@ -91,7 +91,9 @@ async def store_new(
 async def _before_replaced(conversation: Conversation, step: Step) -> int | None:
     """Returns the version to go back to if the step replaces the last answer, as a guardrail's does."""
     own_id = (step.metadata or {}).get(OWN_ID)
-    for last in await conversation.messages(last=1, attachments=False) if own_id else ():
+    if not own_id:
+        return None
+    for last in await conversation.messages(last=1, attachments=False):
         # With parallel calls, the last answer may be this very step.
         if last.metadata.get(OWN_ID) == own_id and not last.body.get("tool_calls"):
             return last.version - 1

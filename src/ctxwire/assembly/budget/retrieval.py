@@ -225,7 +225,7 @@ class Retrieval:
         unit = job.history.units[offer.place]
         results = unit.results
         opening, opening_cost = self._fit_opening(unit, offer.value, free)
-        floors = sum(result_floor(result, job.fitter) for result in results) if results else 0
+        floors = sum(result_floor(result, job.fitter) for result in results)
         cost = opening_cost + floors
         if cost > free:
             return False

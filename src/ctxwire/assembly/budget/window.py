@@ -60,14 +60,14 @@ class _EarlierUnits:
     def cost_from(self, start: int) -> int:
         """Returns the most that the units from `start` on can cost."""
         while len(self._costs) <= self._end - start:
-            self._costs.append(self._costs[-1] + self._cost_of(self._end - len(self._costs)))
+            self._count_one_more()
         return self._costs[self._end - start]
 
     def start_within(self, tokens: float) -> int:
         """Returns the earliest start that costs no more than `tokens`."""
         costs = self._costs
         while costs[-1] <= tokens and len(costs) <= self._end:
-            costs.append(costs[-1] + self._cost_of(self._end - len(costs)))
+            self._count_one_more()
         return self._end - max(bisect_right(costs, tokens) - 1, 0)
 
     def start_of_recent(self) -> int:
@@ -101,6 +101,9 @@ class _EarlierUnits:
         history = self._job.history
         fitter = self._job.fitter.about(question_at(history, turn_start(history, place + 1)))
         return Unit([fitter.fit(item, self._allowance(item)) for item in unit.items])
+
+    def _count_one_more(self) -> None:
+        self._costs.append(self._costs[-1] + self._cost_of(self._end - len(self._costs)))
 
     def _cost_of(self, place: int) -> int:
         if place in self._systems:

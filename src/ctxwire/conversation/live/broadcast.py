@@ -63,8 +63,9 @@ class Broadcast:
         self._began = self._work.began if self._work and not self._work.task.done() else time.monotonic()
         # Its words are as old as a token from this moment, so an erasure refuses them.
         now = round(time.time() * 1_000_000)
-        self._since = min(now, log.author().minted_at or now)
-        self.author = log.author()._replace(minted_at=self._since)
+        author = log.author()
+        self._since = min(now, author.minted_at or now)
+        self.author = author._replace(minted_at=self._since)
         self._pieces: list[str] = []
         self._echo = Echo(is_stopped=False, is_followed=False, length=NOT_HELD, is_new=False)
         # It is None until the store has said that the conversation was not erased since the draft began.

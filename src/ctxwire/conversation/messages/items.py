@@ -64,7 +64,8 @@ class Items:
         if rewind_to is not None:
             check_count("rewind_to", rewind_to)
             change.add_rewind(rewind_to)
-        pairs = await run(lambda: list(map(self._forms_of, items)), in_thread=is_large(items))
+        is_slow = is_large(items)
+        pairs = await run(lambda: list(map(self._forms_of, items)), in_thread=is_slow)
         shared = [given for given, _ in pairs if given]
         prompt = await writer.prompt_answered_by(self._log, shared) if rewind_to is None else None
         redact = self._log.scrubber.messages
@@ -82,7 +83,7 @@ class Items:
                 else:
                     change.add("item", {"metadata": metadata}, "An item")
 
-        await run(add_all, in_thread=is_large(items))
+        await run(add_all, in_thread=is_slow)
         if change:
             await self._log.commit(change, expect_version=expect_version)
 

@@ -113,9 +113,9 @@ async def _prompt_for(given: list[Native], prompting: Prompting, **of_call: Any)
     conversation = session.conversation
     _, stored = await conversation.items(FRAMEWORK, format="responses").read(last=len(given) + _SPARE_ITEMS)
     found = _find(stored, given, await conversation.redact(*given) if conversation.redactor else given)
-    session.withholds = True
     if found is None:
         # It is an agent that runs as a tool, or a hand-off has rewritten the history.
+        session.withholds = True
         return await prompting.assemble(conversation, version=0, pending=given, memory=False, **of_call)
     withheld = _withheld(stored, found, is_all=len(stored) < len(given) + _SPARE_ITEMS)
     session.withholds = bool(withheld)
