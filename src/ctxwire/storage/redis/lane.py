@@ -9,18 +9,21 @@ from typing import Any
 
 import hiredis
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection
+from redis.asyncio.connection import AbstractConnection, DefaultParser
 
 Word = bytes | str | int
 
-# Well below the size at which asyncio makes a writer wait.
-_NEVER_WAITS_BELOW = 16 * 2**10
 # A server that is up answers much sooner, and one that is down must not hold up a shutdown.
 _GOODBYE_SECONDS = 1
+# After a failover the same host name leads to another server, so a read-only one ends the connection too.
+_FATAL = (exceptions.ConnectionError, exceptions.ReadOnlyError)
 
 
-class Lane:
-    """A connection that ends at its first failure, and fails what is unanswered. It retries nothing."""
+class Lane(asyncio.Protocol):
+    """A connection that ends at its first failure, and fails what is unanswered. It retries nothing.
+
+    redis-py connects and logs in. The lane then takes the socket over, so that a reply goes straight to its caller.
+    """
 
     def __init__(self, connection: AbstractConnection, timeout: float, on_end: Callable[[], object]) -> None:
         self._connection = connection
@@ -30,26 +33,24 @@ class Lane:
         self._unsent: list[bytes] = []
         self._unanswered: deque[tuple[float, asyncio.Future[Any]]] = deque()
         self._closing_command: tuple[tuple[Word, ...], asyncio.Future[Any]] | None = None
-        self._has_unsent = asyncio.Event()
+        self._replies = hiredis.Reader(protocolError=exceptions.InvalidResponse, replyError=DefaultParser.parse_error)
         self._answered_at = 0.0
         self._watchdog: asyncio.TimerHandle | None = None
-        self._is_open = False
+        # It is set while the lane is open.
+        self._transport: asyncio.WriteTransport | None = None
+        self._first_protocol = asyncio.BaseProtocol()
         self._ended = False
         self.task = self._loop.create_task(self._run(), context=contextvars.Context())
 
-    async def ask(self, words: tuple[Word, ...]) -> Any:
+    def ask(self, words: tuple[Word, ...]) -> asyncio.Future[Any]:
         """Sends a command. With nothing else under way it goes out at once, which saves it a tick of the loop."""
-        is_idle = not self._unanswered and self._is_open
+        is_idle = not self._unanswered
         reply = self._queue(words)
-        # A small write never waits, so no cancellation can come in the middle of it.
-        if is_idle and len(self._unsent[0]) < _NEVER_WAITS_BELOW:
-            try:
-                await self._connection.send_packed_command(self._unsent.pop(), check_health=False)
-            except exceptions.RedisError as error:
-                self.end(error)
-        else:
-            self._has_unsent.set()
-        return await reply
+        if is_idle:
+            self._flush()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._flush)
+        return reply
 
     async def ask_and_then(self, words: tuple[Word, ...], closing: tuple[Word, ...]) -> list[Any]:
         """Returns the answers to both commands. `closing` is sent once, after all the commands of this tick."""
@@ -59,7 +60,8 @@ class Lane:
             shared.add_done_callback(asyncio.Future.exception)
             self._closing_command = closing, shared
         _, shared = self._closing_command
-        self._has_unsent.set()
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
         answer = await self._queue(words)
         if not shared.done():
             # Not shield(), which since Python 3.14 logs a failure that comes after its caller has left.
@@ -70,7 +72,7 @@ class Lane:
         if self._ended:
             return
         self._ended = True
-        self._is_open = False
+        self._transport = None
         self._on_end()
         self._queue_closing_command()
         if self._watchdog:
@@ -83,16 +85,42 @@ class Lane:
         if self.task is not asyncio.current_task():
             self.task.cancel()
 
+    def data_received(self, data: bytes) -> None:
+        self._answered_at = self._loop.time()
+        self._replies.feed(data)
+        try:
+            while not self._ended and (answer := self._replies.gets()) is not False:
+                self._hand_over(answer)
+        except exceptions.RedisError as error:
+            self.end(error)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.end(exceptions.ConnectionError(f"The connection broke: {exc}" if exc else "Connection closed by server."))
+        # redis-py waits for this when it disconnects.
+        self._first_protocol.connection_lost(None)
+
+    def _hand_over(self, answer: Any) -> None:
+        if isinstance(answer, _FATAL):
+            raise answer
+        if not self._unanswered:
+            raise exceptions.ConnectionError("It sent a reply that nobody had asked for.")
+        _, reply = self._unanswered.popleft()
+        if reply.done():
+            return
+        if isinstance(answer, Exception):
+            reply.set_exception(answer)
+        else:
+            reply.set_result(answer)
+
     async def _run(self) -> None:
         error: Exception = exceptions.ConnectionError("The event loop is ending.")
         try:
             await self._connection.connect()  # type: ignore[no-untyped-call]
-            self._is_open = True
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._write())
-                await self._read()
-        except* Exception as group:
-            error = group.exceptions[0]
+            self._take_over()
+            # `end` cancels this.
+            await self._loop.create_future()
+        except Exception as failure:
+            error = failure
         finally:
             self.end(error)
             # TLS says goodbye before it closes the socket, which a loop that is about to end would leave open.
@@ -100,33 +128,22 @@ class Lane:
                 async with asyncio.timeout(_GOODBYE_SECONDS):
                     await self._connection.disconnect()
 
-    async def _write(self) -> None:
-        while True:
-            await self._has_unsent.wait()
-            self._queue_closing_command()
-            self._has_unsent.clear()
-            batch = b"".join(self._unsent)
-            self._unsent = []
-            await self._connection.send_packed_command(batch, check_health=False)
+    def _take_over(self) -> None:
+        # redis-py has no public name for its stream.
+        stream = self._connection._writer  # noqa: SLF001
+        if self._ended or stream is None or stream.is_closing():
+            raise exceptions.ConnectionError("Connection closed by server.")
+        self._transport = stream.transport
+        self._first_protocol = stream.transport.get_protocol()
+        stream.transport.set_protocol(self)
+        self._flush()
 
-    async def _read(self) -> None:
-        while True:
-            try:
-                # The connection must not close by itself: the writer would open it again, with replies out of step.
-                answer = await self._connection.read_response(disconnect_on_error=False)
-            except exceptions.ReadOnlyError:
-                # After a failover the same host name leads to another server.
-                raise
-            except exceptions.ResponseError as error:
-                answer = error
-            self._answered_at = self._loop.time()
-            _, reply = self._unanswered.popleft()
-            if reply.done():
-                continue
-            if isinstance(answer, Exception):
-                reply.set_exception(answer)
-            else:
-                reply.set_result(answer)
+    def _flush(self) -> None:
+        # A transport that is closing is about to say why.
+        if self._transport and not self._transport.is_closing():
+            self._queue_closing_command()
+            self._transport.write(b"".join(self._unsent))
+            self._unsent.clear()
 
     def _queue(self, words: tuple[Word, ...], reply: asyncio.Future[Any] | None = None) -> asyncio.Future[Any]:
         self._unsent.append(hiredis.pack_command(words))  # type: ignore[arg-type]
