@@ -91,6 +91,8 @@ class Write(NamedTuple):
     expect_fields: Mapping[str, str]
     # The draft whose answer it stores, and which it deletes.
     draft_id: str | None = None
+    # Whether the receipt is to say what the write has left behind.
+    describes: bool = False
 
     def as_commit(self, after_version: int, now: int) -> Commit:
         """Returns the records that this write becomes when it is put after `after_version`."""
@@ -102,11 +104,20 @@ class Write(NamedTuple):
         return Commit(records, self.effects)
 
 
+class Written(NamedTuple):
+    """Where a write was put, and the head after it. That may lack its `rewinds`."""
+
+    since: Tip
+    head: Head
+
+
 class Receipt(NamedTuple):
     """The write that holds the idempotency key, and the version of its last entry."""
 
     write_id: str
     version: int
+    # Only for a new write that `describes`, and only from a backend that knows it for free.
+    written: Written | None = None
 
 
 class Read(NamedTuple):
@@ -231,6 +242,9 @@ class Backend(Protocol):
         A parked turn allows no writes, and can be acquired only under an id of the same request: one whose first
         REQUEST_DIGITS are the same. Under any other, that raises TurnParked.
         """
+
+    async def acquire_and_read(self, name: str, turn_id: str, duration: int, read: Read) -> tuple[bool, Page | None]:
+        """Acquires the turn as `lease` does. If that succeeds it also reads, in the same trip where it can."""
 
     async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         """Records a prompt beside the log: one record, whose id starts with "p", and shared texts, with "t".

@@ -33,6 +33,7 @@ def user_key_in(name: str) -> str:
     return name.partition(":")[0]
 
 
+@lru_cache(maxsize=4096)
 def address_text(address: Address) -> str:
     """Returns what is stored with a conversation, since its name cannot be turned back into its owner."""
     return _as_json(address)

@@ -36,16 +36,15 @@ def clock():
 
 @pytest.fixture
 def renewals(monkeypatch):
-    """Holds each pause before a renewal. The queue gets its length, and an event that ends it."""
-    pauses = asyncio.Queue()
+    """Holds the timer of each renewal. The queue gets its seconds, and the function that it would call."""
+    timers = asyncio.Queue()
 
-    async def held_sleep(seconds):
-        over = asyncio.Event()
-        pauses.put_nowait((seconds, over))
-        await over.wait()
+    def call_later(seconds, due, context):
+        timers.put_nowait((seconds, due))
 
-    monkeypatch.setattr(turns, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": held_sleep}))
-    return pauses
+    loop = SimpleNamespace(call_later=call_later)
+    monkeypatch.setattr(turns, "asyncio", SimpleNamespace(**vars(asyncio) | {"get_running_loop": lambda: loop}))
+    return timers
 
 
 async def assert_busy(conversation, **options):
@@ -128,11 +127,11 @@ async def test_a_lease_lasts_thirty_seconds_and_only_its_holder_releases_it(conv
 async def test_a_lease_renews_itself(conversation, rival, clock, renewals):
     async with conversation.turn():
         ends_at = clock() + 60
-        seconds, over = await renewals.get()
+        seconds, due = await renewals.get()
         while clock() < ends_at:
             clock.advance(seconds)
-            over.set()
-            seconds, over = await renewals.get()
+            due()
+            seconds, due = await renewals.get()
         await assert_busy(rival)
         assert (await conversation.append(user("still mine"))).version == 1
 

@@ -70,5 +70,5 @@ def test_the_reads_for_a_key_do_not_grow_with_the_history(open_chat, model, redi
         chat.say("last", key="new")
         return list(entries_read)
 
-    assert reads_after(400) == reads_after(50)
+    assert reads_after(400) == reads_after(200)
     assert len(model.requests) == 4

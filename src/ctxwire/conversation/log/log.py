@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ctxwire.conversation.log.back_to_back import BackToBack, Seen, only_appends, seen_after
 from ctxwire.conversation.log.cache import Cache, lineage_of
 from ctxwire.conversation.log.entries import Author, Change
 from ctxwire.conversation.runtime.background import Background
@@ -15,7 +16,7 @@ from ctxwire.conversation.runtime.tracing import TracedBackend
 from ctxwire.errors import ConversationDamaged, ConversationNotFound, VersionConflict
 from ctxwire.model.identity import CHILD_MARK, Address
 from ctxwire.model.values import check_name
-from ctxwire.storage.backend import Backend, Erasure, Page, Read, Receipt, Write, erased_error
+from ctxwire.storage.backend import Backend, Erasure, LeaseAction, Page, Read, Receipt, Write, erased_error
 from ctxwire.storage.codec import unpack, unpacked_size
 from ctxwire.storage.names import address_text, conversation_name, fingerprint, user_key_in
 from ctxwire.storage.records import tip_of
@@ -25,6 +26,8 @@ from ctxwire.telemetry.providers import is_tracing
 ENTRIES_PER_READ = 1000
 _ARTIFACTS_PER_READ = 50
 _SUMMARIES_PER_READ = 4
+# A prompt's first read takes so many of the last entries: all of most conversations, and more than follow a chapter.
+FIRST_READ = 176
 
 
 class Committed(NamedTuple):
@@ -71,7 +74,6 @@ class Log:
         self.renew = renew
         self.author = author
         self.name = conversation_name(address)
-        self._address_text = address_text(address)
 
     def written_by(self, author: Author) -> "Log":
         """Returns the same log with a fixed author, for a write that another task may make."""
@@ -79,11 +81,32 @@ class Log:
 
     def read(self, read: Read) -> Awaitable[Page | None]:
         """Makes one call to the store. The page is None if there is no such conversation."""
-        return self._traced().read(self.name, read)
+        block = BackToBack.current()
+        return self._read_within(block, read) if block else self._traced().read(self.name, read)
 
     def write(self, write: Write) -> Awaitable[Receipt]:
         """Makes one call to the store, with a write that `prepare` has made."""
-        return self._traced().write(self.name, write)
+        block = BackToBack.current()
+        return self._write_within(block, write) if block else self._traced().write(self.name, write)
+
+    def lease(self, action: LeaseAction, turn_id: str, duration: int) -> Awaitable[bool]:
+        """Makes one call to the store, as `Backend.lease` describes."""
+        block = BackToBack.current()
+        if block:
+            block.forget()
+            if action == "acquire":
+                return self._acquire_within(block, turn_id, duration)
+        return self.backend.lease(self.name, action, turn_id, duration)
+
+    def just_seen(self) -> Seen | None:
+        """Returns what the last call has shown, within a `BackToBack` block."""
+        block = BackToBack.current()
+        return block.seen_of(self.name) if block else None
+
+    def news(self) -> Read:
+        """Returns a read of all fields, and of the last entries that the cache lacks."""
+        known = self.cache.tip(self.name)
+        return Read(known.version if known else 0, None, FIRST_READ, True, None, (), self.renew, known)
 
     def change(self) -> Change:
         """Returns an empty change, by whoever writes now."""
@@ -104,7 +127,7 @@ class Log:
         write = await run(seal, in_thread=change.json_size >= LARGE)
         while True:
             try:
-                write_id, version = await self.write(write)
+                write_id, version, _ = await self.write(write)
                 break
             except VersionConflict:
                 later = await self._version_after_summaries(write.expect_version)
@@ -128,7 +151,9 @@ class Log:
             name = conversation_name(self.address._replace(conversation_id=ancestor_id))
             erased_at = await self.backend.erased_at(name)
             if minted_at is not None and minted_at <= erased_at:
-                await self.backend.erase(Erasure(user_key_in(self.name), self.name, self._address_text, erased_at))
+                await self.backend.erase(
+                    Erasure(user_key_in(self.name), self.name, address_text(self.address), erased_at)
+                )
                 raise erased_error()
         root = await self.backend.read(conversation_name(self.address.root), Read(renew=False))
         days = root.head.get("retention") if root else None
@@ -150,7 +175,7 @@ class Log:
         """Seals a change into the form that a backend takes. `stored_at` is an import's own time."""
         return Write(
             write_id,
-            self._address_text,
+            address_text(self.address),
             change.seal(),
             change.effects,
             change.artifacts,
@@ -181,7 +206,8 @@ class Log:
 
     async def head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page | None:
         """Reads the head with these fields and artifacts. `fields=None` is all of them."""
-        return await self.read(Read(fields=fields, artifacts=artifacts, renew=self.renew))
+        seen = None if artifacts else self.just_seen()
+        return seen.page if seen else await self.read(Read(fields=fields, artifacts=artifacts, renew=self.renew))
 
     async def existing_head(self, *, fields: Sequence[str] | None = (), artifacts: Sequence[str] = ()) -> Page:
         """Reads as `head` does, but raises ConversationNotFound where that returns None."""
@@ -208,6 +234,27 @@ class Log:
         if len(values) < len(wanted):
             raise ConversationDamaged("The store has lost a tool result, a document or a file of this conversation.")
         return values
+
+    async def _read_within(self, block: BackToBack, read: Read) -> Page | None:
+        block.forget()
+        page = await self._traced().read(self.name, read)
+        if read.fields is None:
+            block.keep(self.name, Seen(page, read.known))
+        return page
+
+    async def _write_within(self, block: BackToBack, write: Write) -> Receipt:
+        before = block.seen_of(self.name) if only_appends(write) else None
+        block.forget()
+        receipt = await self._traced().write(self.name, write._replace(describes=before is not None))
+        block.keep(self.name, before and seen_after(before, write, receipt))
+        return receipt
+
+    async def _acquire_within(self, block: BackToBack, turn_id: str, duration: int) -> bool:
+        read = self.news()
+        is_held, page = await self.backend.acquire_and_read(self.name, turn_id, duration, read)
+        if is_held:
+            block.keep(self.name, Seen(page, read.known))
+        return is_held
 
     def _traced(self) -> Backend | TracedBackend:
         return TracedBackend(self.backend, self.address.conversation_id) if is_tracing() else self.backend

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from ctxwire.conversation.log.back_to_back import BackToBack
 from ctxwire.conversation.log.cache import CachedEntry, View, lineage_of
 from ctxwire.conversation.log.entries import Entry, to_message
 from ctxwire.conversation.log.log import ENTRIES_PER_READ, HistoryChanged, Log
@@ -44,7 +45,8 @@ def retry_if_history_changed(read: Callable[P, Awaitable[T]]) -> Callable[P, Awa
             try:
                 return await read(*args, **kwargs)
             except HistoryChanged:
-                continue
+                if block := BackToBack.current():
+                    block.forget()
         raise StoreUnavailable("The conversation was erased or rolled back again and again while it was being read.")
 
     return again_if_changed
@@ -115,16 +117,19 @@ async def read_tail(log: Log, stops: Callable[[Message], bool], *, before: int |
 async def message_with_key(log: Log, key: str) -> Message | None:
     """Returns the last entry of the write that has this idempotency key, if that is a message."""
     # It is mostly the last entry, which then takes no second call.
-    page = await log.read(Read(limit=1, newest=True, renew=log.renew, key=fingerprint(key.encode())))
+    read = log.news() if BackToBack.current() else Read(limit=1, newest=True, renew=log.renew)
+    page = await log.read(read._replace(key=fingerprint(key.encode())))
     if page is None or not page.keyed_version:
         return None
     version = page.keyed_version
-    at_hand = [record for record in page.entries if record.version == version]
-    [record] = at_hand or (await log.read_more(page, Read(after=version - 1, limit=1))).entries
-    entry = unpack(record.body)
-    artifacts = await log.artifacts(page, [entry["artifact"]] if "artifact" in entry else [])
-    message = _seen(record, entry, artifacts).message
-    return message and (await with_attachments(log, page, [message]))[0]
+    opened = await open_view(log) if log.just_seen() else None
+    seen = opened and opened[1].entries.get(version)
+    if seen is None:
+        at_hand = [record for record in page.entries if record.version == version]
+        [record] = at_hand or (await log.read_more(page, Read(after=version - 1, limit=1))).entries
+        entry = unpack(record.body)
+        seen = _seen(record, entry, await log.artifacts(page, [entry["artifact"]] if "artifact" in entry else []))
+    return seen.message and (await with_attachments(log, page, [seen.message]))[0]
 
 
 async def with_attachments(log: Log, page: Page | None, messages: list[Message]) -> list[Message]:
@@ -155,10 +160,13 @@ async def open_view(
     fields: Sequence[str] | None = (),
 ) -> tuple[Page, View] | None:
     """Reads the head, and the entries in a range that are newer than the cache."""
-    known = log.cache.tip(log.name)
-    if known:
-        after = max(after, known.version)
-    page = await log.read(Read(after, before, limit, newest, fields, (), log.renew, known))
+    seen = log.just_seen()
+    if seen:
+        page, known = seen
+    else:
+        known = log.cache.tip(log.name)
+        after = max(after, known.version) if known else after
+        page = await log.read(Read(after, before, limit, newest, fields, (), log.renew, known))
     if page is None:
         log.cache.drop(log.name)
         return None

@@ -62,7 +62,10 @@ class Lease:
         self.release = once_shielded(self._release)
         self._log = log
         self._seconds = log.store.lease
+        # Most turns end before their first renewal, and so need only its timer.
+        self._timer: asyncio.TimerHandle | None = None
         self._renewal: asyncio.Task[None] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     async def take(self, holder: object, wait: float, take_over: bool) -> Turn:
         """Returns this lease's turn, or the one that the holder is in already."""
@@ -133,28 +136,35 @@ class Lease:
             await request.parked.pop(self._log.name).release()
 
     def _start_renewing(self) -> None:
-        self._renewal = asyncio.create_task(self._keep_renewing(), context=contextvars.Context())
+        self._loop = asyncio.get_running_loop()
+        # A third, so that one renewal can fail without the lease running out.
+        self._timer = self._loop.call_later(self._seconds / 3, self._begin_renewal, context=contextvars.Context())
 
-    async def _keep_renewing(self) -> None:
-        while True:
-            # A third, so that one renewal can fail without the lease running out.
-            await asyncio.sleep(self._seconds / 3)
-            try:
-                if not await self.ask("renew", self.turn):
-                    return
-            except StoreUnavailable as error:
-                logger.warning("Could not renew a turn: %s", error)
+    def _begin_renewal(self) -> None:
+        self._renewal = asyncio.create_task(self._renew())
+
+    async def _renew(self) -> None:
+        try:
+            if not await self.ask("renew", self.turn):
+                return
+        except StoreUnavailable as error:
+            logger.warning("Could not renew a turn: %s", error)
+        self._start_renewing()
 
     async def _stop_renewing(self) -> None:
-        if self._renewal is None:
+        if self._loop is None:
             return
-        loop = self._renewal.get_loop()
-        if loop is not asyncio.get_running_loop():
+        if self._loop is not asyncio.get_running_loop():
             # Taken through blocking(), and released by the middleware.
-            loop.call_soon_threadsafe(self._renewal.cancel)
-        else:
-            self._renewal.cancel()
+            self._loop.call_soon_threadsafe(self._cancel_renewal)
+            return
+        self._cancel_renewal()
+        if self._renewal:
             await asyncio.wait([self._renewal])
+
+    def _cancel_renewal(self) -> None:
+        for pending in filter(None, [self._timer, self._renewal]):
+            pending.cancel()
 
     async def _release(self) -> None:
         await self._stop_renewing()
@@ -167,7 +177,7 @@ class Lease:
 
     async def ask(self, action: LeaseAction, turn: Turn) -> bool:
         seconds = _PARKED_SECONDS if action == "park" else self._seconds
-        return await self._log.backend.lease(self._log.name, action, turn.id, int(seconds * 1000))
+        return await self._log.lease(action, turn.id, int(seconds * 1000))
 
 
 @asynccontextmanager

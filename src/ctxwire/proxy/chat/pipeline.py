@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from ctxwire.asgi.kept_alive import KeptAlive
+from ctxwire.conversation.log.back_to_back import BackToBack
 from ctxwire.conversation.runtime.threads import LARGE, run
 from ctxwire.conversation.store import Store
 from ctxwire.errors import BudgetTooSmall, InvalidInput
@@ -163,9 +164,12 @@ class ChatPipeline:
         # What the model cannot be asked is refused before anything is stored.
         link = Link(self._dialect, upstream, question.options, None)
         name = key.name if key else new_name()
-        async with caller:
-            wait = upstream.config.turn_wait
-            thread = await Threads(self._store, question, name, is_keyed=key is not None, wait=wait).open()
+        # Until the prompt is made, this waits for nothing but the store.
+        back_to_back = BackToBack()
+        with back_to_back:
+            async with caller:
+                wait = upstream.config.turn_wait
+                thread = await Threads(self._store, question, name, is_keyed=key is not None, wait=wait).open()
         if key and thread.repeat:
             replay = await self._replay(thread.repeat, question, key, self._keys_of(thread))
             if job:
@@ -176,12 +180,15 @@ class ChatPipeline:
         try:
             if question.is_private and question.stores:
                 await keep_out_of_memory(self._store, thread.conversation)
+                back_to_back.forget()
             # Reconcile, and assemble.
-            await turn.reconcile(upstream.config.settings)
+            with back_to_back:
+                await turn.reconcile(upstream.config.settings)
             try:
                 link = self._with_pinned(link, turn)
                 asking = Asking(turn, link)
-                first = await asking.first_attempt()
+                with back_to_back:
+                    first = await asking.first_attempt()
             except (BudgetTooSmall, InvalidInput, NotFound):
                 await turn.take_back()
                 raise

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import pydantic_core
 
 from ctxwire.errors import ConversationDamaged, InvalidConfig
-from ctxwire.model import limits
 from ctxwire.storage.backend import (
     Erasure,
     Found,
@@ -24,15 +23,15 @@ from ctxwire.storage.backend import (
     TurnParked,
     Write,
     closed,
-    refusal,
 )
 from ctxwire.storage.indexes import IndexName, IndexWrite
 from ctxwire.storage.names import parse_address
 from ctxwire.storage.prompts import by_id, validate_prompt
 from ctxwire.storage.records import Head, tip_of
+from ctxwire.storage.redis.calls import parse_page, parse_receipt, read_call, write_call
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
 from ctxwire.storage.redis.directory import Directory, names_in
-from ctxwire.storage.redis.encoding import RedisHead, as_dict, parse_head, parse_record, parse_records
+from ctxwire.storage.redis.encoding import RedisHead, parse_head, parse_record, parse_records
 from ctxwire.storage.redis.indexes import RedisIndexes
 from ctxwire.storage.redis.keys import bucket_of, key_in, split_key
 from ctxwire.storage.redis.live import RedisLive
@@ -41,12 +40,11 @@ from ctxwire.storage.redis.queue import Stream
 from ctxwire.storage.redis.runner import Detour, PromptScript, ScriptRunner, Ticket, json_members, needs_archive
 
 _WRITE = Script("write")
-_READ = Script("read")
-_LEASE = Script("lease")
+_READ = Script("read", ["prelude", "page_prelude"])
+_LEASE = Script("lease", ["prelude", "page_prelude"])
 _SWAP = Script("swap")
 _CHANGED = Script("changed", preludes=())
 _DROP = PromptScript("drop")
-_JSON = {False: "false", True: "true"}
 # Nobody reads the key that `secure` writes, so it need only not pile up.
 _NUDGE_MILLISECONDS = 1000
 # This bounds one script, during which Redis serves nobody else.
@@ -78,39 +76,17 @@ class RedisBackend:
         ticket = None
         while True:
             try:
-                receipt, _ = await self.attempt_write(name, write, ticket)
-                return receipt
+                return await self.attempt_write(name, write, ticket)
             except Detour as detour:
                 ticket = detour.ticket
 
-    async def attempt_write(
-        self, name: str, write: Write, ticket: Ticket | None, *, describes: bool = False
-    ) -> tuple[Receipt, list[Any]]:
-        """Writes, or raises Detour. With `describes`, it also returns what write.lua adds for the archive."""
-        call = {
-            "id": write.id,
-            "count": len(write.entries),
-            "resumes": write.resumes,
-            "stored_at": write.stored_at,
-            "turn_id": write.turn_id,
-            "incarnation": write.expect_incarnation,
-            "version": write.expect_version,
-            "fields": write.expect_fields or None,
-            "most_entries": limits.CONVERSATION_ENTRIES,
-            "most_bytes": limits.CONVERSATION_BYTES,
-            "minted_at": write.minted_at,
-            "describes": describes or None,
-            "draft_id": write.draft_id,
-        }
+    async def attempt_write(self, name: str, write: Write, ticket: Ticket | None) -> Receipt:
+        """Writes, or raises Detour."""
+        call = write_call(write)
         if ticket:
-            call["address"] = write.address
-            call |= await self.redeem(name, ticket)
+            call += "," + json_members({"address": write.address, **await self.redeem(name, ticket)})
         values = pydantic_core.to_json(write.effects), *write.entries, *write.artifacts.values()
-        outcome, version, *details = await self._scripts.run(_WRITE, name, call, values, replicated=self._replicated)
-        if outcome != b"ok":
-            raise refusal(outcome.decode(), write, version)
-        write_id, *described = details
-        return Receipt(write_id.decode(), version), described
+        return parse_receipt(write, await self._scripts.run(_WRITE, name, call, values, replicated=self._replicated))
 
     async def redeem(self, name: str, ticket: Ticket) -> dict[str, Any]:
         """Enrols a conversation. Returns the arguments with which a script may then make it."""
@@ -118,32 +94,15 @@ class RedisBackend:
         return {"ticket": ticket.text, "erased_at": str(erased_at) if erased_at else None}
 
     async def read(self, name: str, read: Read) -> Page | None:
-        # Formatted here, since this is the most frequent call and a JSON encoder would take a tenth of its time.
-        call = f'"after":{read.after},"limit":{read.limit},"newest":{_JSON[read.newest]},"renew":{_JSON[read.renew]}'
-        if read.known:
-            call += f',"known":[{read.known.version},"{read.known.id}"]'
-        if read.before is not None or read.fields != () or read.artifacts or read.key or read.picks:
-            rest = {"before": read.before, "fields": read.fields, "artifacts": read.artifacts, "key": read.key}
-            call += f',{json_members({**rest, "picks": read.picks or None})},"all_fields":{_JSON[read.fields is None]}'
-        outcome, *reply = await self._scripts.run(_READ, name, call)
-        if outcome == b"none":
+        return self._page_in(read, await self._scripts.run(_READ, name, read_call(read)))
+
+    def _page_in(self, read: Read, reply: list[Any]) -> Page | None:
+        if reply[0] == b"none":
             return None
-        state, expires_at, rewinds, now, holds_known, first, records, fields, artifacts, keyed_version, picked = reply
-        head = parse_head(state, expires_at)
-        head["rewinds"] = rewinds.decode()
-        if head["base"] and not self._tiered:
+        page, base = parse_page(read, reply)
+        if base and not self._tiered:
             raise needs_archive()
-        # The script gives false for a part that it did not look for.
-        return Page(
-            head,
-            now,
-            bool(holds_known),
-            parse_records(first, records) if records else [],
-            {field: parse_record(0, record) for field, record in as_dict(fields).items()} if fields else {},
-            as_dict(artifacts) if artifacts else {},
-            keyed_version,
-            [parse_record(*each) for each in zip(read.picks, picked, strict=True) if each[1]] if picked else (),
-        )
+        return page
 
     async def wait_until_durable(self, name: str, head: Head) -> bool:
         if not self._replicated:
@@ -178,13 +137,16 @@ class RedisBackend:
     async def lease(
         self, name: str, action: LeaseAction, turn_id: str, duration: int, ticket: Ticket | None = None
     ) -> bool:
-        call = {"action": action, "turn_id": turn_id, "duration": duration, "ticket": ticket and ticket.text}
+        call = _lease_call(action, turn_id, duration, ticket)
         [outcome] = await self._scripts.run(_LEASE, name, call, replicated=self._replicated and action != "check")
-        if outcome == b"parked":
-            raise TurnParked
-        if outcome == b"closed":
-            raise closed()
-        return bool(outcome == b"ok")
+        return _is_granted(outcome)
+
+    async def acquire_and_read(
+        self, name: str, turn_id: str, duration: int, read: Read, ticket: Ticket | None = None
+    ) -> tuple[bool, Page | None]:
+        call = f"{_lease_call('acquire', turn_id, duration, ticket)},{read_call(read)}"
+        reply = await self._scripts.run(_LEASE, name, call, replicated=self._replicated)
+        return (True, self._page_in(read, reply)) if _is_granted(reply[0]) else (False, None)
 
     async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         await self.prompts.add(name, incarnation, validate_prompt(values, most), most)
@@ -321,3 +283,15 @@ class RedisBackend:
 
     async def _void_ticket(self, name: str) -> None:
         await self._ask_part("DEL", name, "ticket")
+
+
+def _lease_call(action: LeaseAction, turn_id: str, duration: int, ticket: Ticket | None) -> str:
+    return json_members({"action": action, "turn_id": turn_id, "duration": duration, "ticket": ticket and ticket.text})
+
+
+def _is_granted(outcome: bytes) -> bool:
+    if outcome == b"parked":
+        raise TurnParked
+    if outcome == b"closed":
+        raise closed()
+    return outcome != b"refused"

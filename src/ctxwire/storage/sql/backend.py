@@ -63,6 +63,10 @@ class SqlBackend(Catalogue):
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
         return await self.transact(lambda rows: self._lease(rows, name, action, turn_id.encode(), duration))
 
+    async def acquire_and_read(self, name: str, turn_id: str, duration: int, read: Read) -> tuple[bool, Page | None]:
+        is_held = await self.lease(name, "acquire", turn_id, duration)
+        return is_held, await self.read(name, read) if is_held else None
+
     async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         ordered = validate_prompt(values, most)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from ctxwire.errors import StoreUnavailable
 from ctxwire.storage.backend import Erasure, Found, LeaseAction, Page, Read, Receipt, Scope, Write
 from ctxwire.storage.prompts import PromptValue, RecordedPrompt, by_id, validate_prompt
-from ctxwire.storage.records import Head, Tip, tip_of
+from ctxwire.storage.records import Head, tip_of
 from ctxwire.storage.redis.client import in_batches
 from ctxwire.storage.redis.encoding import base_of, is_from_redis
 from ctxwire.storage.redis.runner import Detour, Ticket
@@ -52,8 +52,7 @@ class TieredBackend:
         if self._write_through:
             return await self._write_and_archive(name, write, self._write_through)
         try:
-            receipt, _ = await self._with_detours(name, partial(self.redis.attempt_write, name, write))
-            return receipt
+            return await self._with_detours(name, partial(self.redis.attempt_write, name, write))
         finally:
             # Also after a failure, since the write may have been made.
             self.archiver.note_write(name)
@@ -85,6 +84,13 @@ class TieredBackend:
 
     async def lease(self, name: str, action: LeaseAction, turn_id: str, duration: int) -> bool:
         return await self._with_detours(name, lambda ticket: self.redis.lease(name, action, turn_id, duration, ticket))
+
+    async def acquire_and_read(self, name: str, turn_id: str, duration: int, read: Read) -> tuple[bool, Page | None]:
+        async def attempt(ticket: Ticket | None) -> tuple[bool, Page | None]:
+            is_held, page = await self.redis.acquire_and_read(name, turn_id, duration, read, ticket)
+            return is_held, await self._completed(name, read, page)
+
+        return await self._with_detours(name, attempt)
 
     async def add_prompt(self, name: str, incarnation: str, values: Mapping[str, bytes], most: int) -> None:
         ordered = validate_prompt(values, most)
@@ -186,6 +192,8 @@ class TieredBackend:
 
     async def _through_archiver(self, name: str, write: Write, receipt: Receipt) -> Receipt | None:
         """Returns where the archive has the write afterwards, or None if Redis lost it first."""
+        # The round may merge the tiers, after which the head is another.
+        receipt = receipt._replace(written=None)
         synced = await self.archiver.now(name)
         if receipt.write_id in synced.writes:
             return receipt
@@ -200,12 +208,13 @@ class TieredBackend:
             if detour.ticket and not read.renew:
                 return await self.archive.read(name, read)
             raise
+        return await self._completed(name, read, page)
+
+    async def _completed(self, name: str, read: Read, page: Page | None) -> Page | None:
+        """Adds to a page from Redis what the read wants of the entries that have left Redis."""
         if page is None or not is_from_redis(page.head) or not page.head["base"]:
             return page
-        return await self._complete_from_archive(name, read, page, base_of(page.head))
-
-    async def _complete_from_archive(self, name: str, read: Read, page: Page, base: Tip) -> Page:
-        """Adds to a page from Redis what the read wants of the entries up to `base`, which have left Redis."""
+        base = base_of(page.head)
         wanted = read.versions(page.head["version"])
         trimmed = range(wanted.start, min(wanted.stop, base.version + 1))
         knows_trimmed = read.known is not None and read.known.version < base.version

@@ -9,7 +9,7 @@ from ctxwire.storage.prompts import RecordedPrompt
 from ctxwire.storage.records import Head, Tip, commits_in, tip_of
 from ctxwire.storage.redis.backend import RedisBackend
 from ctxwire.storage.redis.client import RedisClient, Script
-from ctxwire.storage.redis.encoding import as_dict, format_record, parse_head, parse_records
+from ctxwire.storage.redis.encoding import as_dict, format_record, is_from_redis, parse_head, parse_records
 from ctxwire.storage.redis.keys import UNARCHIVED, UNARCHIVED_PROMPTS
 from ctxwire.storage.redis.lane import Word
 from ctxwire.storage.redis.runner import PromptScript, Ticket
@@ -30,12 +30,11 @@ class RedisTier(RedisBackend):
 
     async def write_for_archive(self, name: str, write: Write, ticket: Ticket | None) -> tuple[Receipt, Backlog | None]:
         """Writes, and also returns the write as the archive needs it, unless it is a repeat."""
-        receipt, described = await self.attempt_write(name, write, ticket, describes=True)
-        if not described:
+        receipt = await self.attempt_write(name, write._replace(describes=True), ticket)
+        if receipt.written is None:
             return receipt, None
-        state, expires_at, previous_id = described
-        head = parse_head(state, expires_at)
-        since = Tip(receipt.version - len(write.entries), previous_id.decode())
+        since, head = receipt.written
+        assert is_from_redis(head)
         commit = write.as_commit(since.version, head["updated_at"])
         return receipt, Backlog(name, write.address, head, None, since, [commit], dict(write.artifacts))
 

@@ -1,8 +1,10 @@
 #!lua flags=allow-oom
 -- Acts on the turn, as Backend.lease describes. Returns {outcome}. sql/turns.py has the same rules.
+-- If the call is also a Read, a turn that is granted comes with what read.lua would return.
 local action = call.action
 local takes = action == 'acquire' or action == 'take_over'
-local head = (takes or action == 'renew') and load_head()
+local head, _, rewinds
+if takes or action == 'renew' then head, _, rewinds = load_head('rewinds') end
 if takes then
   local first = detour(head, 'use')
   if first then return first end
@@ -31,9 +33,8 @@ elseif action == 'park' then
 elseif action ~= 'check' then
   set_for(TURN, call.turn_id, call.duration)
 end
-if head then
-  resume(head)
-  renew(head)
-  save(head)
-end
-return { 'ok' }
+if not head then return { call.limit and 'none' or 'ok' } end
+resume(head)
+renew(head)
+local state = save(head)
+return call.limit and page_of(head, state, rewinds) or { 'ok' }

@@ -1,0 +1,78 @@
+"""The arguments and the replies of the scripts that read and write a log.
+
+Arguments are the members of a JSON object. The usual ones are formatted here, since these are the most frequent calls
+and an encoder would take a tenth of their time.
+"""
+
+from typing import Any
+
+from ctxwire.model import limits
+from ctxwire.storage.backend import Page, Read, Receipt, Write, Written, refusal
+from ctxwire.storage.records import Tip
+from ctxwire.storage.redis.encoding import as_dict, parse_head, parse_record, parse_records
+from ctxwire.storage.redis.runner import json_members
+
+_JSON = {False: "false", True: "true"}
+
+
+def read_call(read: Read) -> str:
+    call = f'"after":{read.after},"limit":{read.limit},"newest":{_JSON[read.newest]},"renew":{_JSON[read.renew]}'
+    if read.known:
+        call += f',"known":[{read.known.version},"{read.known.id}"]'
+    if read.fields is None:
+        call += ',"all_fields":true'
+    if read.before is not None or read.fields or read.artifacts or read.key or read.picks:
+        rest = {"before": read.before, "fields": read.fields, "artifacts": read.artifacts, "key": read.key}
+        call += "," + json_members({**rest, "picks": read.picks or None})
+    return call
+
+
+def parse_page(read: Read, reply: list[Any]) -> tuple[Page, int]:
+    """Also returns the last version that has left Redis."""
+    _, state, expires_at, rewinds, now, holds_known, first, records, fields, artifacts, keyed_version, picked = reply
+    head = parse_head(state, expires_at)
+    head["rewinds"] = rewinds.decode()
+    # The script gives false for a part that it did not look for.
+    page = Page(
+        head,
+        now,
+        bool(holds_known),
+        parse_records(first, records) if records else [],
+        {field: parse_record(0, record) for field, record in as_dict(fields).items()} if fields else {},
+        as_dict(artifacts) if artifacts else {},
+        keyed_version,
+        [parse_record(*each) for each in zip(read.picks, picked, strict=True) if each[1]] if picked else (),
+    )
+    return page, head["base"]
+
+
+def write_call(write: Write) -> str:
+    given = {
+        "id": write.id,
+        "count": len(write.entries),
+        "resumes": write.resumes,
+        "stored_at": write.stored_at,
+        "turn_id": write.turn_id,
+        "incarnation": write.expect_incarnation,
+        "version": write.expect_version,
+        "fields": write.expect_fields or None,
+        "most_entries": limits.CONVERSATION_ENTRIES,
+        "most_bytes": limits.CONVERSATION_BYTES,
+        "minted_at": write.minted_at,
+        "describes": write.describes or None,
+        "draft_id": write.draft_id,
+    }
+    return json_members(given)
+
+
+def parse_receipt(write: Write, reply: list[Any]) -> Receipt:
+    """Raises the error for a write that was refused."""
+    outcome, version, *details = reply
+    if outcome != b"ok":
+        raise refusal(outcome.decode(), write, version)
+    write_id, *described = details
+    if not described:
+        return Receipt(write_id.decode(), version)
+    state, expires_at, previous_id = described
+    since = Tip(version - len(write.entries), previous_id.decode())
+    return Receipt(write_id.decode(), version, Written(since, parse_head(state, expires_at)))
