@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 # A provider wraps each message in this many tokens, its role among them, and begins the reply with a few more.
@@ -69,6 +70,7 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+@lru_cache(maxsize=256)
 def _uses_cl100k(model: str) -> bool:
     from tiktoken.model import encoding_name_for_model
 

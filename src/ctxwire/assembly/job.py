@@ -149,7 +149,8 @@ class Job:
         units = {place: history.units[place].with_sealed() for place in places}
         if history.notes.newest is not None:
             for place in {self.turn_start, history.notes.newest, *self.results_with_newest}:
-                units[place] = Unit([item.requiring_attachments() for item in history.units[place].with_sealed().items])
+                unit = history.units[place].with_sealed()
+                units[place] = unit if unit.simple else Unit([item.requiring_attachments() for item in unit.items])
         return units
 
 

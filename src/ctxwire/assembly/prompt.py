@@ -64,7 +64,8 @@ class Without:
     artifacts: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+# A prompt can have hundreds, and a frozen one takes three times as long to build.
+@dataclass(slots=True, unsafe_hash=True)
 class Decision:
     """What became of a run of messages in one prompt, and why.
 

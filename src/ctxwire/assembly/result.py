@@ -37,10 +37,17 @@ def to_prompt(
     """`data` has what the layout's attachments keep apart, by artifact id."""
     layout = assembled.layout
     plan = job.plan
-    messages = [with_data(slot.message, data) if data else slot.message for slot in layout.slots]
-    items = [(index, slot) for index, slot in enumerate(layout.slots) if isinstance(slot, Item)]
-    required = [(index, item.required_attachments) for index, item in items if item.required_attachments]
-    rendering = Rendering(messages, Setting(job.counter.family, layout.stable, marks_in_tools, required))
+    messages = [slot.message for slot in layout.slots]
+    required = [
+        (index, slot.required_attachments)
+        for index, slot in enumerate(layout.slots)
+        if type(slot) is Item and slot.required_attachments
+    ]
+    setting = Setting(job.counter.family, layout.stable, marks_in_tools, required)
+    if data:
+        rendering = Rendering([with_data(message, data) for message in messages], setting)
+    else:
+        rendering = Rendering(messages, setting, layout.arranged)
     snapshot = Snapshot(
         id=secrets.token_hex(8),
         request_id=origin.request_id,
@@ -62,7 +69,7 @@ def to_prompt(
         documents=layout.documents,
         omitted_documents=layout.omitted_documents,
         expired_entities=[f"{entity.type}: {entity.value}" for entity in layout.ended[-_MOST_EXPIRED_ENTITIES:]],
-        memory=[memory.source for memory in layout.memories],
+        memory=[memory.source for memory in layout.memories] if job.memory else [],
         hash=hash_of(rendering.chat),
     )
     return Prompt(rendering, sum(assembled.tokens.values()), snapshot)

@@ -88,4 +88,4 @@ def with_data(message: NeutralMessage, data: Mapping[str, str]) -> NeutralMessag
             return part._replace(native=fill(part.native))
         return part
 
-    return message._replace(parts=tuple(map(fill_part, message.parts)), native=message.native and fill(message.native))
+    return replace(message, parts=tuple(map(fill_part, message.parts)), native=message.native and fill(message.native))

@@ -5,7 +5,8 @@ A longer conversation gives the same arrangement and then more, so a provider's 
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ctxwire.formats.neutral import Attachment, Call, Format, NeutralMessage, Part, Text, Working, joined, said
@@ -17,6 +18,8 @@ OPENING = said("user", "(start)")
 _GO_ON = said("user", "(go on)")
 _AFTER_RESULTS = said("assistant", "(results received)")
 _ATTACHMENTS_FOLLOW = Text("(attached below)")
+# A simple message needs no arranging if it has this role, after a message of that one.
+_NEXT_SPEAKER = {None: "user", "user": "assistant", "assistant": "user"}
 
 
 class Rules(NamedTuple):
@@ -33,24 +36,29 @@ class Rules(NamedTuple):
     attachments_in_results: bool
 
 
-class Group(NamedTuple):
-    """A message of the arranged prompt, and the indexes of the given messages that it is made of."""
+class Arranged(NamedTuple):
+    """The messages of an arranged prompt, and for each the indexes of the given messages that it is made of."""
 
-    message: NeutralMessage
-    members: list[int]
+    messages: list[NeutralMessage]
+    members: list[list[int]]
 
 
-def arrange(messages: Sequence[NeutralMessage], rules: Rules) -> list[Group]:
+def arrange(messages: Sequence[NeutralMessage], rules: Rules) -> Arranged:
     """Each of `messages` must be `sendable`, and each call must be followed by its result."""
     arrangement = _Arrangement(rules)
     # An application may store its greeting first. The instructions after that are still the opening ones.
-    first_question = next((index for index, each in enumerate(messages) if each.role == "user"), len(messages))
-    opening = [index for index in range(first_question) if messages[index].role in SYSTEM_ROLES]
-    for index in opening:
-        arrangement.add_instructions(messages[index], index)
-    for index, message in enumerate(messages):
-        if index >= first_question or message.role not in SYSTEM_ROLES:
-            arrangement.add(message, index)
+    greetings = []
+    first_question = 0
+    for message in messages:
+        if message.role == "user":
+            break
+        if message.role in SYSTEM_ROLES:
+            arrangement.add_instructions(message, first_question)
+        else:
+            greetings.append(first_question)
+        first_question += 1
+    arrangement.add_all(messages, greetings)
+    arrangement.add_all(messages, range(first_question, len(messages)))
     return arrangement.finish()
 
 
@@ -58,8 +66,10 @@ class _Arrangement:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._ids = CallIds(rules.call_ids)
-        # The messages that become one, with their indexes.
-        self._runs: list[tuple[list[NeutralMessage], list[int]]] = []
+        self._messages: list[NeutralMessage] = []
+        self._members: list[list[int]] = []
+        # All of the messages that become one, by the place of the first.
+        self._runs: dict[int, list[NeutralMessage]] = {}
         self._last_role: str | None = None
         # For each id as it was given, the new ids of the calls that wait for a result.
         self._waiting: dict[str, deque[str]] = {}
@@ -69,14 +79,31 @@ class _Arrangement:
     def add_instructions(self, message: NeutralMessage, index: int) -> None:
         if message.is_empty:
             return
-        if self._rules.free_systems:
-            self._runs.append(([message], [index]))
-        elif self._runs:
-            self._join_last(message._replace(role="system"), [index])
+        if message.role != "system" and not self._rules.free_systems:
+            message = replace(message, role="system")
+        if self._messages and not self._rules.free_systems:
+            self._join_last(message, [index])
         else:
-            self._runs.append(([message if message.role == "system" else message._replace(role="system")], [index]))
+            self._messages.append(message)
+            self._members.append([index])
 
-    def add(self, message: NeutralMessage, index: int) -> None:
+    def add_all(self, messages: Sequence[NeutralMessage], indexes: Iterable[int]) -> None:
+        for index in indexes:
+            message = messages[index]
+            if message.is_simple and message.role == _NEXT_SPEAKER.get(self._last_role):
+                self._messages.append(message)
+                self._members.append([index])
+                self._last_role = message.role
+            else:
+                self._add(message, index)
+
+    def finish(self) -> Arranged:
+        self._add_moved_attachments()
+        for place, run in self._runs.items():
+            self._messages[place] = joined(run)
+        return Arranged(self._messages, self._members)
+
+    def _add(self, message: NeutralMessage, index: int) -> None:
         role = message.role
         if role == "tool":
             self._append(self._as_result(message), [index])
@@ -93,10 +120,6 @@ class _Arrangement:
         else:
             # Moving it to the start would change the cached prefix.
             self._add_spoken(said("user", f"<system>\n{message.text}\n</system>"), [index])
-
-    def finish(self) -> list[Group]:
-        self._add_moved_attachments()
-        return [Group(joined(messages), members) for messages, members in self._runs]
 
     def _add_answer(self, message: NeutralMessage, index: int) -> None:
         if not message.is_plain:
@@ -119,14 +142,12 @@ class _Arrangement:
 
     def _is_paused(self) -> bool:
         """Says whether the last message ends amid Claude's own tools, so that the next is the rest of it."""
-        earlier, _ = self._runs[-1]
-        last = earlier[-1].parts[-1]
+        last = self._last_run()[-1].parts[-1]
         return isinstance(last, Working) and not last.is_reasoning and last.native.format == "anthropic"
 
     def _has_workings(self, message: NeutralMessage) -> bool:
         """Says whether the message, or the one before it, has any in this format."""
-        earlier, _ = self._runs[-1]
-        workings = [working for each in (*earlier, message) for working in each.workings]
+        workings = [working for each in (*self._last_run(), message) for working in each.workings]
         return any(working.native.format == self._rules.format for working in workings)
 
     def _is_empty_here(self, message: NeutralMessage) -> bool:
@@ -154,7 +175,7 @@ class _Arrangement:
         waiting = self._waiting.get(message.call_id)
         new_id = waiting.popleft() if waiting else message.call_id
         if new_id != message.call_id:
-            message = message._replace(call_id=new_id)
+            message = replace(message, call_id=new_id)
         if self._rules.attachments_in_results or not message.attachments:
             return message
         self._moved += [Text(f"Attached to the result of the call {new_id}:"), *message.attachments]
@@ -167,10 +188,13 @@ class _Arrangement:
             self._moved = []
 
     def _append(self, message: NeutralMessage, members: list[int]) -> None:
-        self._runs.append(([message], members))
+        self._messages.append(message)
+        self._members.append(members)
         self._last_role = message.role
 
     def _join_last(self, message: NeutralMessage, members: list[int]) -> None:
-        messages, indexes = self._runs[-1]
-        messages.append(message)
-        indexes += members
+        self._runs.setdefault(len(self._messages) - 1, self._messages[-1:]).append(message)
+        self._members[-1] += members
+
+    def _last_run(self) -> list[NeutralMessage]:
+        return self._runs.get(len(self._messages) - 1) or self._messages[-1:]

@@ -32,7 +32,7 @@ class MessageCounter(TokenCounter):
         self.message_key: tuple[object, Hashable, Hashable] = (self.key, self.family, price_list(model))
 
     def message(self, message: NeutralMessage) -> int:
-        return self.messages([message])[0]
+        return MESSAGE_OVERHEAD + self.text(message.text) if message.is_simple else self.messages([message])[0]
 
     def messages(self, messages: Iterable[NeutralMessage]) -> list[int]:
         """Returns what each message costs. Where providers differ, this errs on the high side."""

@@ -1,7 +1,7 @@
 """The neutral view of a message: what it says, whichever format it came in."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -103,8 +103,12 @@ class Working(NamedTuple):
 Part = Text | Attachment | Call | Working
 
 
-class NeutralMessage(NamedTuple):
-    """A message whose role is "system", "developer", "user", "assistant" or "tool". A tool's is one result."""
+@dataclass(slots=True, unsafe_hash=True)
+class NeutralMessage:
+    """A message whose role is "system", "developer", "user", "assistant" or "tool". A tool's is one result.
+
+    Nothing changes one. It is not `frozen` since that would make it several times as slow to build.
+    """
 
     role: str
     parts: tuple[Part, ...]
@@ -114,13 +118,27 @@ class NeutralMessage(NamedTuple):
     is_error: bool = False
     # The fields that its own format needs beside the parts.
     native: Native | None = None
+    # Its only part is a text with nothing more to it.
+    is_plain: bool = field(init=False, repr=False, compare=False)
+    # It is plain, not blank, and a user's or an assistant's with no further field. Every format sends that as it is.
+    is_simple: bool = field(init=False, repr=False, compare=False)
+    _plain_text: str = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        part = self.parts[0] if len(self.parts) == 1 else None
+        self.is_plain = self.is_simple = False
+        self._plain_text = ""
+        if type(part) is Text and part.marks is None and part.native is None:
+            self.is_plain = True
+            self._plain_text = part.text
+            has_more = self.name or self.native or self.is_error
+            self.is_simple = self.role in ("user", "assistant") and not (has_more or is_blank(part.text))
 
     @property
     def text(self) -> str:
-        parts = self.parts
-        if len(parts) == 1 and type(parts[0]) is Text:
-            return parts[0].text
-        return "\n".join([part.text for part in parts if type(part) is Text])
+        if self.is_plain:
+            return self._plain_text
+        return "\n".join([part.text for part in self.parts if type(part) is Text])
 
     @property
     def calls(self) -> list[Call]:
@@ -135,20 +153,8 @@ class NeutralMessage(NamedTuple):
         return [part for part in self.parts if type(part) is Working]
 
     @property
-    def is_plain(self) -> bool:
-        """Whether its only part is a text with nothing more to it."""
-        if len(self.parts) != 1:
-            return False
-        part = self.parts[0]
-        return type(part) is Text and part.marks is None and part.native is None
-
-    @property
     def has_sealed(self) -> bool:
-        # A loop, since every prompt asks this of each of its messages.
-        for part in self.parts:  # noqa: SIM110
-            if type(part) is Working and part.is_bound:
-                return True
-        return False
+        return not self.is_plain and any(working.is_bound for working in self.workings)
 
     @property
     def is_empty(self) -> bool:
@@ -165,7 +171,7 @@ class NeutralMessage(NamedTuple):
         """Returns it with these parts. If they are its own, it is the same object."""
         new = tuple(parts)
         is_same = len(new) == len(self.parts) and all(one is other for one, other in zip(new, self.parts, strict=True))
-        return self if is_same else self._replace(parts=new)
+        return self if is_same else replace(self, parts=new)
 
     def without_sealed(self) -> "NeutralMessage":
         return self.with_parts(part for part in self.parts if not (isinstance(part, Working) and part.is_bound))
@@ -190,7 +196,7 @@ def joined(messages: Sequence[NeutralMessage]) -> NeutralMessage:
         if message.name and len(names) > 1:
             parts.append(Text(f"{message.name}:"))
         parts += message.parts
-    return messages[-1]._replace(parts=tuple(parts), name=names.pop() if len(names) == 1 else None)
+    return replace(messages[-1], parts=tuple(parts), name=names.pop() if len(names) == 1 else None)
 
 
 def not_shown(what: str) -> Text:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ctxwire.errors import InvalidInput
 from ctxwire.formats.anthropic import renderer as anthropic
 from ctxwire.formats.anthropic.renderer import AnthropicRequest
-from ctxwire.formats.arrangement import Group, arrange
+from ctxwire.formats.arrangement import Arranged, arrange
 from ctxwire.formats.chat import renderer as chat
 from ctxwire.formats.neutral import Attachment, Body, NeutralMessage
 from ctxwire.formats.reader import check_content, check_shape, read
@@ -16,7 +16,7 @@ from ctxwire.formats.responses.renderer import ResponsesRequest
 from ctxwire.formats.target import Family
 
 
-def arrange_for_chat(messages: Sequence[NeutralMessage], family: Family) -> list[Group]:
+def arrange_for_chat(messages: Sequence[NeutralMessage], family: Family) -> Arranged:
     """Chat is the strictest of the formats, so a prompt is counted as it is arranged for that."""
     return arrange(messages, chat.rules_for(family))
 
@@ -40,11 +40,12 @@ class Rendering:
         chat_fault: Why that list lacks a required attachment, if it does.
     """
 
-    def __init__(self, messages: Sequence[NeutralMessage], setting: Setting) -> None:
+    def __init__(self, messages: Sequence[NeutralMessage], setting: Setting, arranged: Arranged | None = None) -> None:
+        """`arranged` is what `arrange_for_chat` gives, if the caller has that already."""
         self.setting = setting
         self._messages = messages
         self._required = [each for index, count in setting.required for each in messages[index].attachments[-count:]]
-        self._groups = arrange_for_chat(messages, setting.family)
+        self._arranged = arranged or arrange_for_chat(messages, setting.family)
         self.chat, self.chat_fault = self._render_chat()
 
     @classmethod
@@ -69,7 +70,7 @@ class Rendering:
         return responses.render(*self._current(), self.setting.family)
 
     def _render_chat(self) -> tuple[list[Body], str | None]:
-        arranged = [group.message for group in self._groups]
+        arranged = self._arranged.messages
         return chat.render(arranged, self.setting.family, self._required, marks_in_tools=self.setting.marks_in_tools)
 
     def _current(self) -> tuple[Sequence[NeutralMessage], list[Attachment]]:
@@ -91,7 +92,7 @@ class Rendering:
                 messages += changed
                 required += [attachment for message in changed for attachment in message.attachments]
             else:
-                messages += [self._messages[index] for index in self._groups[position - 1].members]
+                messages += [self._messages[index] for index in self._arranged.members[position - 1]]
         _check_pairs(messages)
         return messages, required
 

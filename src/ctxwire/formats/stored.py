@@ -138,7 +138,7 @@ class Message:
         pieces = read(self.shared_body, self.format)
         if self.status == "error" and len(pieces) == 1:
             # Chat has no field for this, so the entry says it.
-            pieces = [pieces[0]._replace(is_error=True)]
+            pieces = [replace(pieces[0], is_error=True)]
         with _KEEPING_PIECES:
             pieces = self._pieces or pieces
             object.__setattr__(self, "_pieces", pieces)

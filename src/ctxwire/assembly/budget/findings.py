@@ -37,7 +37,7 @@ def find(history: History, query: str, offset: int, budget: int, counter: Messag
     history.units.require(places)
 
     def page(units: dict[int, Unit], done: int) -> str:
-        dated = [(units[place], history.day_of(place)) for place in sorted(units)]
+        dated = [(units[place], history.days[place]) for place in sorted(units)]
         onward = f"\n[{total - done} weaker matches follow. Go on with offset {done}.]" if done < total else ""
         return (recalled_block(dated, today=_NO_DAY).text if dated else "[Nothing to show.]") + onward
 

@@ -1,7 +1,8 @@
 """The earlier units that a trimmed prompt could recall, the most wanted first."""
 
 from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ctxwire.assembly.prompt import Reason
 from ctxwire.assembly.recall.ranking import LONG_TOKENS
 from ctxwire.assembly.timeline.extractor import find_entities, find_intent
 from ctxwire.assembly.timeline.history import History
-from ctxwire.assembly.timeline.state import entities_named_by, live_entities
+from ctxwire.assembly.timeline.state import entities_named_by, extracted_entities, supplied_entities
 from ctxwire.counting import MESSAGE_OVERHEAD
 from ctxwire.errors import InvalidConfig
 
@@ -28,7 +29,8 @@ _LEAST_READ_AHEAD = 28
 _MOST_MEANT = 3
 
 
-class Offer(NamedTuple):
+@dataclass(slots=True)
+class Offer:
     """A unit that could be recalled. The best has a value of 1, and mere filling has 0."""
 
     place: int
@@ -55,10 +57,12 @@ def named_offers(job: Job, importance: Importance) -> Iterator[Offer]:
 
 def ranked_offers(job: Job, past: Past) -> Iterator[Offer]:
     best = 0.0
+    length = len(past)
     for place, value in job.plan.policy.rank(past):
-        if not isinstance(place, int) or not 0 <= place < len(past):
-            raise InvalidConfig(f"The policy ranked {place!r:.40}, and the places are 0 to {len(past) - 1}.")
-        best = max(best, value)
+        if not isinstance(place, int) or not 0 <= place < length:
+            raise InvalidConfig(f"The policy ranked {place!r:.40}, and the places are 0 to {length - 1}.")
+        if value > best:
+            best = value
         yield Offer(place, value / (best or 1), "recalled" if value > 0 else "spare")
 
 
@@ -66,18 +70,19 @@ def worth_taking(history: History, offers: Iterable[Offer], past: Past, skip: Co
     """Leaves out what is in the prompt already, and asks for unread units many at a time."""
     run: list[Offer] = []
     tokens = 0
+    units = history.units
     for offer in offers:
         # What the window has in a cut form is worth a second copy only if it is a strong match.
         if offer.place in skip or (offer.place >= past.window and offer.value < STRONG):
             continue
-        if not run and not history.units.unread([offer.place]):
+        if not run and (offer.place >= units.closed or offer.place in units.read):
             yield offer
             continue
         run.append(offer)
         tokens += min(history.tokens_of(offer.place), LONG_TOKENS)
         if tokens > _READ_AHEAD * past.room and len(run) >= _LEAST_READ_AHEAD:
             break
-    history.units.require(offer.place for offer in run)
+    units.require(offer.place for offer in run)
 
 
 def read_ahead(history: History, past: IndexedPast, most_lasting: int) -> None:
@@ -118,8 +123,9 @@ def past_of(job: Job, window: int, room: int) -> IndexedPast:
         now=job.moment.now,
         extractor=job.extractor,
     )
-    supplied, extracted, _ = live_entities(history, job.moment)
-    past.meant = [entity.value for entity in entities_named_by(job.query, [*extracted, *supplied], most=_MOST_MEANT)]
+    supplied, _ = supplied_entities(history, job.moment)
+    latest_first = chain(reversed(supplied), (entity for entity, _ in extracted_entities(history, job.moment)))
+    past.meant = [entity.value for entity in entities_named_by(job.query, latest_first, most=_MOST_MEANT)]
     past.similarity = job.similarity
     job.pasts[window, room] = past
     return past

@@ -208,10 +208,26 @@ class Retrieval:
             is_filling = not offer.value
             if is_filling and self._waiting:
                 self._add_waiting_documents()
-            if not self._add_unit(offer):
+            if not (self._add_simple(offer) or self._add_unit(offer)):
                 misses += _MISSES_FOR_FILLING if is_filling else 1
             if misses > _MOST_MISSES or self._free < RECALL.minimum:
                 return
+
+    def _add_simple(self, offer: Offer) -> bool:
+        """Does what `_add_unit` does for the usual offer, which needs no cut, no escape and no more framing."""
+        place = offer.place
+        history = self._job.history
+        recalled = self._chosen.recalled
+        unit = history.units[place]
+        if not unit.simple or place in recalled or history.days[place] not in self._days:
+            return False
+        cost = unit.tokens - MESSAGE_OVERHEAD + LABEL_TOKENS
+        if cost > self._free or "<" in unit.simple.message.text:
+            return False
+        self.spent += cost
+        recalled[place] = unit
+        self._chosen.recall_reasons[place] = offer.reason
+        return True
 
     def _add_unit(self, offer: Offer) -> bool:
         """Returns whether the unit is now among the recalled. It takes the place of any part of it."""
@@ -239,14 +255,14 @@ class Retrieval:
 
     def _framing(self, place: int) -> int:
         """Returns what one more unit costs beside its own text."""
-        for_day = 0 if self._job.history.day_of(place) in self._days else DAY_TOKENS
+        for_day = 0 if self._job.history.days[place] in self._days else DAY_TOKENS
         return for_day + (0 if self._chosen.recalled else FRAME_TOKENS)
 
     def _put_unit(self, place: int, unit: Unit, reason: Reason, cost: int) -> None:
         self.spent += cost + self._framing(place)
         self._chosen.recalled[place] = unit
         self._chosen.recall_reasons.setdefault(place, reason)
-        self._days.add(self._job.history.day_of(place))
+        self._days.add(self._job.history.days[place])
 
     def _fit_opening(self, unit: Unit, value: float, free: int) -> tuple[Item, int]:
         """Returns the unit's first message and its cost. Only a call or a strong match is ever cut."""

@@ -88,7 +88,7 @@ class _Selector:
     def _retrieve(self) -> Retrieval:
         chosen = self._chosen
         # A message that the window had to cut may be recalled too, and is then cut for the query.
-        uncut = [place for place, unit in chosen.window.items() if not any(item.compressed for item in unit.items)]
+        uncut = [place for place, unit in chosen.window.items() if unit.simple or not _is_cut(unit)]
         rest = self._allocation.grant_rest(is_mid_turn=len(chosen.turn) > 1)
         retrieval = Retrieval(self._job, self._importance, chosen, rest)
         retrieval.fill(skip={*uncut, *self._unsized, *chosen.systems})
@@ -129,3 +129,7 @@ class _Selector:
 
     def _floor(self, unit: Unit) -> int:
         return unit_floor(unit, self._job.fitter)
+
+
+def _is_cut(unit: Unit) -> bool:
+    return any(item.compressed for item in unit.items)

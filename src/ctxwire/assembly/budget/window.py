@@ -59,16 +59,13 @@ class _EarlierUnits:
 
     def cost_from(self, start: int) -> int:
         """Returns the most that the units from `start` on can cost."""
-        while len(self._costs) <= self._end - start:
-            self._count_one_more()
+        self._count_back(start, math.inf)
         return self._costs[self._end - start]
 
     def start_within(self, tokens: float) -> int:
         """Returns the earliest start that costs no more than `tokens`."""
-        costs = self._costs
-        while costs[-1] <= tokens and len(costs) <= self._end:
-            self._count_one_more()
-        return self._end - max(bisect_right(costs, tokens) - 1, 0)
+        self._count_back(0, tokens)
+        return self._end - max(bisect_right(self._costs, tokens) - 1, 0)
 
     def start_of_recent(self) -> int:
         start = max(self._end - RECENT_UNITS, 0)
@@ -102,16 +99,17 @@ class _EarlierUnits:
         fitter = self._job.fitter.about(question_at(history, turn_start(history, place + 1)))
         return Unit([fitter.fit(item, self._allowance(item)) for item in unit.items])
 
-    def _count_one_more(self) -> None:
-        self._costs.append(self._costs[-1] + self._cost_of(self._end - len(self._costs)))
-
-    def _cost_of(self, place: int) -> int:
-        if place in self._systems:
-            return 0
-        tokens = self._starts[place + 1] - self._starts[place]
-        if tokens <= self._always_whole:
-            return tokens
-        return sum(map(self._allowance, self._units[place].items))
+    def _count_back(self, start: int, tokens: float) -> None:
+        """Goes on counting until it has reached the place `start`, or more than `tokens`."""
+        starts = self._starts
+        cost = self._costs[-1]
+        for place in range(self._end - len(self._costs), start - 1, -1):
+            if cost > tokens:
+                return
+            if place not in self._systems:
+                whole = starts[place + 1] - starts[place]
+                cost += whole if whole <= self._always_whole else sum(map(self._allowance, self._units[place].items))
+            self._costs.append(cost)
 
     def _allowance(self, item: Item) -> int:
         job = self._job
@@ -124,4 +122,4 @@ class _EarlierUnits:
         return max(allowance, result_floor(item, job.fitter))
 
     def _begins_turn(self, place: int) -> bool:
-        return place == 0 or place >= len(self._units) or self._job.history.rows["role"][place] == USER
+        return place == 0 or place >= len(self._units) or self._job.history.roles[place] == USER

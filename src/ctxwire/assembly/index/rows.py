@@ -13,24 +13,24 @@ USER, ASSISTANT = 0, 1
 
 class Row(NamedTuple):
     # The versions of its first message and of its last.
-    version: int
-    last: int
-    tokens: int
+    version: int = 0
+    last: int = 0
+    tokens: int = 0
     # How many terms it has.
-    length: int
+    length: int = 0
     # Its date, as an ordinal.
-    day: int
+    day: int = 0
     # How many user messages there are up to it.
-    turn: int
+    turn: int = 0
     # In an index of several conversations, the number of its own.
-    source: int
-    speaker: int
-    role: int
+    source: int = 0
+    speaker: int = 0
+    role: int = 0
     # These four are its `Signs`.
-    signs: int
-    specifics: int
-    of_speaker: int
-    of_listener: int
+    signs: int = 0
+    specifics: int = 0
+    of_speaker: int = 0
+    of_listener: int = 0
 
 
 ROW = np.dtype(list(zip(Row._fields, [*["<u4"] * 7, "<u2", *["u1"] * 5], strict=True)))

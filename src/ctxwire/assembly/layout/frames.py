@@ -6,8 +6,9 @@ Text cannot close the frame that it is in. Nothing else in it is changed.
 import html
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from ctxwire.assembly.prompt import Remembered
 from ctxwire.assembly.recall.excerpts import marked
@@ -65,25 +66,29 @@ class Memory(NamedTuple):
         return _escape("memory", marked(own_words(self.message), self.source.start, self.source.end))
 
 
-class Block(NamedTuple):
+@dataclass(slots=True)
+class Block:
     """One frame with what it holds, or the note on what was left out."""
 
     part: Part
     pieces: Sequence[str | Quote | Memory]
+    text: str = field(init=False, repr=False, compare=False)
 
-    @property
-    def text(self) -> str:
-        return "".join([piece if isinstance(piece, str) else piece.text for piece in self.pieces])
+    def __post_init__(self) -> None:
+        self.text = "".join([piece if isinstance(piece, str) else piece.text for piece in self.pieces])
 
 
-class Written(NamedTuple):
+@dataclass(slots=True)
+class Written:
     """One message, of blocks that each begin a line."""
 
     blocks: Sequence[Block]
+    message: NeutralMessage = field(init=False, repr=False, compare=False)
+    # As an `Item` has it.
+    is_simple: ClassVar[bool] = False
 
-    @property
-    def message(self) -> NeutralMessage:
-        return said("user", "\n".join(block.text for block in self.blocks))
+    def __post_init__(self) -> None:
+        self.message = said("user", "\n".join([block.text for block in self.blocks]))
 
 
 def own_words(message: Message) -> str:
@@ -122,13 +127,13 @@ def omission_block(messages: int, documents: int) -> list[Block]:
 def recalled_block(units: Sequence[tuple[Unit, int]], today: int) -> Block:
     """Frames units that each come with their day. The days are named, unless all of them are today."""
     pieces: list[str | Quote] = [_RECALLED_OPENING]
-    last_day = today if all(day == today for _, day in units) else None
+    last_day = today if {day for _, day in units} == {today} else None
     for unit, day in units:
         if day != last_day:
             pieces.append(_day_line(day))
             last_day = day
         for item in unit.items:
-            pieces += quote_item(item)
+            pieces += item.quoted or quote_item(item)
     return Block("recalled", [*pieces, _RECALLED_CLOSING])
 
 

@@ -1,22 +1,22 @@
 """A prompt's messages with where each came from, and the account of what was kept."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ctxwire.assembly.layout.frames import Memory, Written
+from ctxwire.assembly.layout.frames import Block, Memory, Written
 from ctxwire.assembly.prompt import KEPT, Decision, Reason
 from ctxwire.assembly.timeline.history import History
 from ctxwire.assembly.timeline.units import Item, Unit
 from ctxwire.counting import MESSAGE_OVERHEAD, REPLY_PRIMING
+from ctxwire.formats.arrangement import Arranged
 from ctxwire.formats.costs import MessageCounter
 from ctxwire.formats.rendering import arrange_for_chat
 from ctxwire.model.entities import Entity
 from ctxwire.model.messages import SYSTEM_ROLES
 from ctxwire.model.summary import Summary
 
-# Messages with one reason, from a position in `History.versions` to just before another.
-_Run = tuple[int, int, Reason]
+_CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -34,6 +34,8 @@ class Layout:
     ended: list[Entity] = field(default_factory=list)
     # So many slots will begin the next turn's prompt too. It is 0 if all of them will.
     stable: int = 0
+    # `tokens` leaves here how chat arranges the slots, for the renderer.
+    arranged: Arranged | None = None
 
     @property
     def compressed(self) -> list[int]:
@@ -41,14 +43,18 @@ class Layout:
 
     @property
     def memories(self) -> list[Memory]:
-        blocks = [block for slot in self.slots if isinstance(slot, Written) for block in slot.blocks]
-        return [piece for block in blocks for piece in block.pieces if isinstance(piece, Memory)]
+        blocks = [block for slot in self.slots if type(slot) is Written for block in slot.blocks]
+        return [piece for block in blocks for piece in block.pieces if type(piece) is Memory]
 
-    def record_kept(self, unit: Unit, reason: Reason) -> None:
-        for item in unit.items:
-            self.record_item(item, "unfinished" if item.message.is_empty and not item.with_sealed else reason)
+    def record_kept(self, units: Iterable[Unit], reason: Reason) -> None:
+        for unit in units:
+            if unit.simple:
+                self.reasons[unit.simple.stored_version] = reason
+                continue
+            for item in unit.items:
+                self._record_item(item, "unfinished" if item.message.is_empty and not item.with_sealed else reason)
 
-    def record_item(self, item: Item, reason: Reason) -> None:
+    def _record_item(self, item: Item, reason: Reason) -> None:
         for source in item.sources:
             self.reasons[source.version] = reason
         if item.compressed and item.source:
@@ -57,69 +63,77 @@ class Layout:
     def tokens(self, counter: MessageCounter) -> dict[str, int]:
         """Counts the tokens of each part. They add up to the cost of the prompt as it is rendered."""
         parts = {"system": 0, "state": 0, "summary": 0, "window": REPLY_PRIMING, "recalled": 0, "retrieved": 0}
-        unsent = set(range(len(self.slots)))
-        for message, members in arrange_for_chat([slot.message for slot in self.slots], counter.family):
-            unsent.difference_update(members)
-            slots = [self.slots[index] for index in members]
-            if len(slots) == 1 and isinstance(slots[0], Item) and slots[0].message is message:
-                parts[_part_of(slots[0])] += slots[0].tokens
+        slots = self.slots
+        self.arranged = arrange_for_chat([slot.message for slot in slots], counter.family)
+        sent: list[int] = []
+        for message, members in zip(*self.arranged, strict=True):
+            sent += members
+            slot = slots[members[0]] if members else None
+            if type(slot) is Item and slot.message is message:
+                parts["window" if slot.is_simple else _part_of(slot)] += slot.tokens
                 continue
-            # Tokens can merge or split where texts meet, so the largest gets what the others leave of the whole.
-            shares = [share for slot in slots for share in _shares_of(slot, counter)] or [(0, "window")]
-            *others, (_, largest) = sorted(shares)
-            for count, part in others:
-                parts[part] += count
-            parts[largest] += counter.message(message) - sum(count for count, _ in others)
-        for slot in map(self.slots.__getitem__, unsent):
+            # Tokens can merge or split where texts meet, so the longest gets what the others leave of the whole.
+            shares = [share for index in members for share in _shares_of(slots[index])]
+            longest = max(shares, key=_length_of, default=None)
+            rest = counter.message(message)
+            for share in shares:
+                if share is not longest:
+                    tokens = share.tokens - MESSAGE_OVERHEAD if isinstance(share, Item) else counter.text(share.text)
+                    parts[_part_of(share)] += tokens
+                    rest -= tokens
+            parts[_part_of(longest) if longest else "window"] += rest
+        if len(sent) < len(slots):
             # Chat has no form for a step of a provider's own tool, but that provider's format sends it.
-            if isinstance(slot, Item) and not slot.message.is_empty:
-                parts["window"] += slot.tokens
+            unsent = [slots[index] for index in set(range(len(slots))).difference(sent)]
+            parts["window"] += sum(slot.tokens for slot in unsent if type(slot) is Item and not slot.message.is_empty)
         return parts
 
     def decisions(self, history: History) -> list[Decision]:
         """Returns one for each run of messages with one reason, so their number follows the prompt, not the history."""
-        merged: list[_Run] = []
-        for start, end, reason in self._runs(history):
-            if merged and merged[-1][2] == reason:
-                start, _, _ = merged.pop()
-            merged.append((start, end, reason))
-        versions = history.versions
-        return [
-            Decision(versions[start], versions[end - 1], end - start, reason in KEPT, reason)
-            for start, end, reason in merged
-        ]
-
-    def _runs(self, history: History) -> Iterator[_Run]:
-        """Yields a run for each message that has a reason of its own, and runs for the gaps between those."""
         versions = history.versions
         summary_end = bisect_right(versions, self.summary.last) if self.summary else 0
-        reasons = {**history.notes.unusable, **self.reasons}
-        gap_start = 0
-        for version in sorted(reasons):
-            position = bisect_left(versions, version, gap_start)
-            if gap_start < position:
-                yield from _left_out(gap_start, position, summary_end)
-            yield position, position + 1, reasons[version]
-            gap_start = position + 1
-        if gap_start < len(versions):
-            yield from _left_out(gap_start, len(versions), summary_end)
+        decisions: list[Decision] = []
+        run = None
+        # The messages before this position in `versions` have their decisions.
+        done = 0
+        for version, reason in sorted((history.notes.unusable | self.reasons).items()):
+            if versions[done] != version:
+                position = bisect_left(versions, version, done)
+                decisions += _left_out(versions, done, position, summary_end)
+                done = position
+                run = None
+            if run and run.reason == reason:
+                run.last = version
+                run.count += 1
+            else:
+                run = Decision(version, version, 1, reason in KEPT, reason)
+                decisions.append(run)
+            done += 1
+        if done < len(versions):
+            decisions += _left_out(versions, done, len(versions), summary_end)
+        return decisions
 
 
-def _part_of(item: Item) -> str:
-    return "system" if item.message.role in SYSTEM_ROLES else "window"
+def _part_of(share: Item | Block) -> str:
+    if isinstance(share, Block):
+        return share.part
+    return "system" if share.message.role in SYSTEM_ROLES else "window"
 
 
-def _shares_of(slot: Item | Written, counter: MessageCounter) -> list[tuple[int, str]]:
-    """Returns the tokens that a slot adds to a message of which it is a part, by the part that they count towards."""
-    if isinstance(slot, Item):
-        return [(slot.tokens - MESSAGE_OVERHEAD, _part_of(slot))]
-    counts = counter.texts([block.text for block in slot.blocks])
-    return [(count, block.part) for count, block in zip(counts, slot.blocks, strict=True)]
+def _shares_of(slot: Item | Written) -> Sequence[Item | Block]:
+    return slot.blocks if isinstance(slot, Written) else [slot]
 
 
-def _left_out(start: int, end: int, summary_end: int) -> Iterator[_Run]:
+def _length_of(share: Item | Block) -> int:
+    """In tokens, roughly."""
+    return share.tokens if isinstance(share, Item) else len(share.text) // _CHARACTERS_PER_TOKEN
+
+
+def _left_out(versions: Sequence[int], start: int, end: int, summary_end: int) -> Iterator[Decision]:
     """Splits a gap into what the summary covers and what it does not."""
     if start < summary_end:
-        yield start, min(end, summary_end), "summarised"
-    if end > summary_end:
-        yield max(start, summary_end), end, "low value"
+        covered = min(end, summary_end)
+        yield Decision(versions[start], versions[covered - 1], covered - start, False, "summarised")
+        start = covered
+    if start < end:
+        yield Decision(versions[start], versions[end - 1], end - start, False, "low value")

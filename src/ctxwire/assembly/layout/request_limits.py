@@ -17,9 +17,9 @@ _LARGE_PIXELS = 2000
 def limit_attachments(layout: Layout, counter: MessageCounter) -> None:
     """Puts a note in place of the oldest that are too many. The newest write's stay, whatever their size."""
     load = _Load()
-    for index in reversed(range(len(layout.slots))):
+    for index in reversed([index for index, slot in enumerate(layout.slots) if not slot.message.is_plain]):
         slot = layout.slots[index]
-        if not isinstance(slot, Item) or slot.message.is_plain or slot.source is None:
+        if not isinstance(slot, Item) or slot.source is None:
             continue
         attachments = slot.message.attachments
         kept = 0

@@ -4,7 +4,7 @@ A provider may bind such reasoning to the prompt that it was written for, and re
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ctxwire.assembly.layout.frames import Written
@@ -24,16 +24,19 @@ class Digest:
     def __init__(self, tools: str) -> None:
         self._hash = hashlib.sha256(tools.encode())
 
-    def add(self, slot: Item | Written) -> None:
-        message = slot.message
-        if message.is_empty:
-            return
-        if isinstance(slot, Item) and slot.sources and not slot.compressed:
-            # A stored message never changes, so its id spares reading it.
-            described = slot.sources[-1].id
-        else:
-            described = repr((message.text, len(message.attachments), [call.arguments for call in message.calls]))
-        self._hash.update(f"{described}\0".encode())
+    def add(self, slots: Iterable[Item | Written]) -> None:
+        described = []
+        for slot in slots:
+            message = slot.message
+            if not message.is_simple and message.is_empty:
+                continue
+            if type(slot) is Item and slot.sources and not slot.compressed:
+                # A stored message never changes, so its id spares reading it.
+                described.append(slot.sources[-1].id)
+            else:
+                arguments = [call.arguments for call in message.calls]
+                described.append(repr((message.text, len(message.attachments), arguments)))
+        self._hash.update("\0".join([*described, ""]).encode())
 
     def __str__(self) -> str:
         return self._hash.hexdigest()[:_DIGEST_CHARACTERS]
@@ -43,7 +46,7 @@ def drop_stale_seals(
     layout: Layout, answered: Mapping[int, Answered], *, tools: str, now: float, counter: MessageCounter
 ) -> None:
     """`answered` has the prompt that each answer was written for, where that is known. `now` is in seconds."""
-    sealed = [index for index, slot in enumerate(layout.slots) if isinstance(slot, Item) and slot.message.has_sealed]
+    sealed = [index for index, slot in enumerate(layout.slots) if not slot.is_simple and slot.message.has_sealed]
     if not sealed:
         return
     digest = Digest(tools)
@@ -54,7 +57,7 @@ def drop_stale_seals(
             if _has_expired(slot, now) or _is_misplaced(prompt, str(digest), counter, is_in_turn=is_in_turn):
                 bare = slot.message.without_sealed()
                 layout.slots[index] = replace(slot, message=bare, tokens=counter.message(bare))
-        digest.add(layout.slots[index])
+        digest.add([layout.slots[index]])
 
 
 def _has_expired(item: Item, now: float) -> bool:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from ctxwire.assembly.layout.frames import Block, Written, omission_block, recalled_block, state_block
 from ctxwire.assembly.layout.layout import Layout
@@ -67,16 +68,14 @@ def lay_out_trimmed(history: History, chosen: Selection) -> Layout:
         omitted_documents=[document_id for document_id in chosen.document_ids if document_id not in chosen.documents],
         ended=chosen.ended,
     )
-    for place, unit in chosen.recalled.items():
-        layout.record_kept(unit, chosen.recall_reasons[place])
+    for reason, places in groupby(chosen.recalled, chosen.recall_reasons.__getitem__):
+        layout.record_kept(map(chosen.recalled.__getitem__, places), reason)
 
     systems = {place: history.units[place] for place in chosen.systems}
     in_order = systems | chosen.window | chosen.turn
-    for place, unit in in_order.items():
-        if place in systems:
-            layout.record_kept(unit, "system")
-        else:
-            layout.record_kept(unit, "turn" if place in chosen.turn else "window")
+    layout.record_kept([unit for place, unit in chosen.window.items() if place not in chosen.turn], "window")
+    layout.record_kept(chosen.turn.values(), "turn")
+    layout.record_kept(map(in_order.__getitem__, systems), "system")
 
     # What another message replaces, or never came to anything, is not missing.
     moot = [version for version, reason in history.notes.unusable.items() if reason != "stray"]
@@ -97,7 +96,7 @@ def _query_blocks(history: History, chosen: Selection) -> list[Block]:
     if chosen.state:
         blocks.append(state_block(chosen.state))
     if chosen.recalled:
-        dated = [(chosen.recalled[place], history.day_of(place)) for place in sorted(chosen.recalled)]
+        dated = [(chosen.recalled[place], history.days[place]) for place in sorted(chosen.recalled)]
         blocks.append(recalled_block(dated, chosen.today))
     return [*blocks, *chosen.documents.values()]
 

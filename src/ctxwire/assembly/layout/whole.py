@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from operator import attrgetter
 
 from ctxwire.assembly.layout.frames import Block, Written, document_block, omission_block, state_block
 from ctxwire.assembly.layout.layout import Layout
@@ -17,6 +19,7 @@ from ctxwire.model.messages import SYSTEM_ROLES
 
 # Without it, a change that a tool has made would join the question, which an earlier prompt has sent already.
 _BEFORE_A_CHANGE = Item(said("assistant", "(working)"), sources=(), tokens=MESSAGE_OVERHEAD + 4)
+_IS_SIMPLE = attrgetter("simple")
 
 
 def lay_out_whole(
@@ -39,7 +42,13 @@ def lay_out_whole(
         blocks_before[turn_start].insert(0, memory)
     # Blocks wait for the next unit that is no system message, so that they split no run of those.
     waiting: list[Block] = []
-    for place, unit in enumerate(history.units):
+    units = list(history.units)
+    # Most prompts begin with many simple messages, and nothing between them.
+    first_other = min([turn_start, *blocks_before])
+    opening = list(takewhile(_IS_SIMPLE, units[:first_other]))
+    layout.slots += [unit.items[0] for unit in opening]
+    layout.record_kept(opening, "window")
+    for place, unit in enumerate(units[len(opening) :], len(opening)):
         if place == turn_start and (memory or any(before == turn_start for _, before in documents)):
             # The memory and the documents of one call are not there in the next.
             layout.stable = len(layout.slots)
@@ -53,7 +62,7 @@ def lay_out_whole(
                 layout.slots.append(Written(waiting))
                 waiting = []
         layout.slots += (turn.get(place) or unit.with_sealed()).items
-        layout.record_kept(unit, reason)
+        layout.record_kept([unit], reason)
     waiting += blocks_before.get(len(history.units), ())
     if waiting:
         layout.slots.append(Written(waiting))
@@ -63,6 +72,9 @@ def lay_out_whole(
 def _blocks_by_place(
     history: History, turn_start: int, documents: Sequence[tuple[Document, int]]
 ) -> dict[int, list[Block]]:
+    blocks: dict[int, list[Block]] = defaultdict(list)
+    if not (documents or history.notes.shown_changes or history.notes.unusable):
+        return blocks
     # Nothing goes after the newest message.
     newest_first = reversed(range(turn_start, len(history.units)))
     last = next((place for place in newest_first if history.units[place].role not in SYSTEM_ROLES), turn_start)
@@ -71,7 +83,6 @@ def _blocks_by_place(
     lines: dict[int, dict[str, str]] = defaultdict(dict)
     for field, line in _state_changes(history):
         lines[min(field.before, last)][field.name] = line
-    blocks: dict[int, list[Block]] = defaultdict(list)
     for place, lines_by_name in lines.items():
         blocks[place].append(state_block(list(lines_by_name.values())))
 

@@ -1,20 +1,18 @@
 """A timeline as of one version."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
-
-import numpy as np
 
 from ctxwire.assembly.index.index import Index
 from ctxwire.assembly.index.rows import USER, Rows
 from ctxwire.assembly.timeline.chapters import Chapter
-from ctxwire.assembly.timeline.notes import Notes
+from ctxwire.assembly.timeline.indexer import Indexed, Indexer
+from ctxwire.assembly.timeline.notes import Mentions, Notes
 from ctxwire.assembly.timeline.units import Unit
 from ctxwire.formats.stored import Message
 
-# A turn's start is looked for in stretches of so many units, since most turns are short.
-_STRETCH = 256
 _BYTES_PER_ITEM = 1400
 _BYTES_PER_TOKEN = 5
 
@@ -58,7 +56,7 @@ class Units:
 
     def __iter__(self) -> Iterator[Unit]:
         self.require(range(self.closed))
-        return map(self.__getitem__, range(len(self)))
+        return chain(map(self.read.__getitem__, range(self.closed)), self.open)
 
     def unread(self, places: Iterable[int]) -> list[int]:
         return [place for place in places if place < self.closed and place not in self.read]
@@ -78,16 +76,18 @@ class Labels(NamedTuple):
     intent: str | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class History:
     version: int
     units: Units
     chapters: Sequence[Chapter]
-    index: Index
     # The tokens before each unit, and then of all.
     starts: Sequence[int]
-    # The day of each unit, as an ordinal.
+    # The day of each unit, as an ordinal, and its role, as in a row.
     days: Sequence[int]
+    roles: bytes
+    # No unit has had more tokens.
+    largest: int
     # The version of every visible message.
     versions: Sequence[int]
     notes: Notes
@@ -95,6 +95,24 @@ class History:
     labels: dict[int, Labels]
     # The messages that are in no log, by their versions.
     unstored: Mapping[int, Message]
+    # So many of its steps are of this history.
+    indexer: Indexer
+    steps: int
+    _indexed: Indexed | None = field(default=None, init=False)
+
+    def indexed(self) -> Indexed:
+        """The first call takes time in step with the indexer's `waiting_tokens`."""
+        if self._indexed is None:
+            self._indexed = self.indexer.after(self.steps)
+        return self._indexed
+
+    @property
+    def index(self) -> Index:
+        return self.indexed().terms
+
+    @property
+    def mentions(self) -> Mentions:
+        return self.indexed().mentions
 
     @property
     def rows(self) -> Rows:
@@ -103,15 +121,10 @@ class History:
     def tokens_of(self, place: int) -> int:
         return self.starts[place + 1] - self.starts[place]
 
-    def day_of(self, place: int) -> int:
-        return self.days[place]
-
     def turn_of(self, place: int) -> int:
         return int(self.rows["turn"][place])
 
     def questions_before(self, end: int) -> Iterator[int]:
         """Yields the places of the user's messages, the latest first."""
-        roles = self.rows["role"]
-        for stop in range(end, 0, -_STRETCH):
-            start = max(stop - _STRETCH, 0)
-            yield from (np.flatnonzero(roles[start:stop] == USER)[::-1] + start).tolist()
+        while (end := self.roles.rfind(USER, 0, end)) >= 0:
+            yield end

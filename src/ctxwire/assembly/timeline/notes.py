@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -43,6 +44,10 @@ class Mention(NamedTuple):
     is_stated: bool
 
 
+# The latest is last.
+Mentions = dict[Entity, Mention]
+
+
 class Late(NamedTuple):
     """A result that came after its call's chapter was closed."""
 
@@ -61,8 +66,6 @@ class Notes:
     with_results: list[int] = field(default_factory=list)
     # The unit of the newest message, which for a late result is not the last.
     newest: int | None = None
-    # The latest is last.
-    mentions: dict[Entity, Mention] = field(default_factory=dict)
     speakers: set[str] = field(default_factory=set)
     # The fields that prompts read, as they now are, and every write to those that a model is shown.
     fields: dict[str, Field] = field(default_factory=dict)
@@ -78,22 +81,22 @@ class Notes:
 
     def copy(self) -> "Notes":
         """No value inside is ever changed in place, so a copy of each container is a whole one."""
-        return Notes(*(copy.copy(getattr(self, each.name)) for each in fields(self)))
+        return Notes(*map(copy.copy, _VALUES(self)))
 
-    def to_json(self) -> bytes:
+    def to_json(self, mentions: Mentions) -> bytes:
+        """A chapter stores the mentions with its notes."""
         rest = self.copy()
-        rest.mentions = {}
         rest.counts = {}
-        return _STORED.dump_json((rest, list(self.mentions.items())[-MOST_MENTIONS:], list(self.counts.items())))
+        return _STORED.dump_json((rest, list(mentions.items())[-MOST_MENTIONS:], list(self.counts.items())))
 
     @classmethod
-    def from_json(cls, stored: bytes) -> "Notes":
+    def from_json(cls, stored: bytes) -> tuple["Notes", Mentions]:
         notes, mentions, counts = _STORED.validate_json(stored)
-        notes.mentions = dict(mentions)
         notes.counts = dict(counts)
-        return notes
+        return notes, dict(mentions)
 
 
+_VALUES = attrgetter(*(each.name for each in fields(Notes)))
 # JSON has only texts as keys, so two of the dicts go as pairs.
 _STORED = TypeAdapter(
     tuple[Notes, list[tuple[Entity, Mention]], list[tuple[str | None, Counts]]], config={"defer_build": True}

@@ -1,12 +1,12 @@
 """What a prompt says of the shared state, and which entities it offers."""
 
-from collections.abc import Reversible
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ctxwire.assembly.timeline.history import History
-from ctxwire.assembly.timeline.notes import MOST_MENTIONS, Field
+from ctxwire.assembly.timeline.notes import MOST_MENTIONS, Field, Mention
 from ctxwire.counting import as_text
 from ctxwire.model.entities import Entity
 from ctxwire.model.fields import ENTITY, SHOWN_STATE, STATE
@@ -35,33 +35,34 @@ class Moment(NamedTuple):
         return expires_at is not None and expires_at <= self.now
 
 
-def live_entities(history: History, moment: Moment) -> tuple[list[Entity], list[Entity], list[Entity]]:
-    """Returns the supplied entities, the extracted ones, and the supplied ones that have ended. The latest are last."""
+def supplied_entities(history: History, moment: Moment) -> tuple[list[Entity], list[Entity]]:
+    """Returns those that are live, and those that have ended. The latest are last."""
     fields = [field for name, field in history.notes.fields.items() if name.startswith(ENTITY)]
-    supplied = [_entity_in(field) for field in fields if not moment.has_ended(field)]
-    ended = [_entity_in(field) for field in fields if moment.has_ended(field)]
+    live = [_entity_in(field) for field in fields if not moment.has_ended(field)]
+    return live, [_entity_in(field) for field in fields if moment.has_ended(field)]
+
+
+def extracted_entities(history: History, moment: Moment) -> Iterator[tuple[Entity, Mention]]:
+    """Yields those that are live, the latest first."""
     # What a caller has said of a value, even that it is over, outranks the extractor's guess.
     ever_supplied = {
         change.value["value"]
         for change in history.notes.shown_changes
         if change.name.startswith(ENTITY) and change.value
     }
-    extracted = []
-    for entity in islice(reversed(history.notes.mentions), MOST_MENTIONS):
+    for entity, mention in islice(reversed(history.mentions.items()), MOST_MENTIONS):
         is_live = not entity.expires_at or entity.expires_at > moment.now
         if is_live and entity.value not in ever_supplied:
-            extracted.append(entity)
-    extracted.reverse()
-    return supplied, extracted, ended
+            yield entity, mention
 
 
-def entities_named_by(query: str, entities: Reversible[Entity], *, most: int) -> list[Entity]:
-    """Returns those whose type the query names, as in "my contract". The latest are first."""
+def entities_named_by(query: str, entities: Iterable[Entity], *, most: int) -> list[Entity]:
+    """Returns the first of those whose type the query names, as in "my contract"."""
     # "id" is the type of whatever the extractor could not name, so it tells nothing apart.
     said = set(terms(query[-_QUERY_CHARACTERS:])) - {"id"}
     is_named: dict[str, bool] = {}
     found = []
-    for entity in islice(reversed(entities), MOST_MENTIONS):
+    for entity in islice(entities, MOST_MENTIONS):
         if entity.type not in is_named:
             is_named[entity.type] = not said.isdisjoint(terms(entity.type))
         if is_named[entity.type]:
@@ -73,14 +74,20 @@ def entities_named_by(query: str, entities: Reversible[Entity], *, most: int) ->
 
 def state_lines(history: History, query: str, moment: Moment, window_start: int) -> tuple[list[str], list[Entity]]:
     """Returns the lines of a trimmed prompt's state, the most needed first, and the entities that have ended."""
-    supplied, extracted, ended = live_entities(history, moment)
-    mentions = history.notes.mentions
+    supplied, ended = supplied_entities(history, moment)
     # A link or an address that only the assistant has named is most often an example.
-    stated = [entity for entity in extracted if entity.type not in ("url", "email") or mentions[entity].is_stated]
-    named = entities_named_by(query, [*stated, *supplied], most=_MOST_NAMED)
+    stated = (
+        entity
+        for entity, mention in extracted_entities(history, moment)
+        if mention.is_stated or entity.type not in ("url", "email")
+    )
+    named = entities_named_by(query, chain(reversed(supplied), stated), most=_MOST_NAMED)
     # What the window mentions needs no reminder.
-    earlier = (entity for entity in reversed(stated) if mentions[entity].place < window_start)
-    out_of_sight = (entity for entity in earlier if mentions[entity].is_stated and entity.type not in _NO_REMINDERS)
+    out_of_sight = (
+        entity
+        for entity, mention in extracted_entities(history, moment)
+        if mention.place < window_start and mention.is_stated and entity.type not in _NO_REMINDERS
+    )
     reminders = islice(out_of_sight, _MOST_REMINDERS)
     others = [entity for entity in [*reversed(supplied), *reminders] if entity not in named]
 

@@ -1,27 +1,23 @@
 """A conversation as assembly needs it, kept up one entry at a time."""
 
-import struct
 from array import array
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from ctxwire.assembly.index import signs
-from ctxwire.assembly.index.index import Index
-from ctxwire.assembly.index.postings import Postings, keys_of
-from ctxwire.assembly.index.rows import ROLES, ROW, Row, Rows, joined_rows, speaker_code
+from ctxwire.assembly.index.rows import ROLES, joined_rows
 from ctxwire.assembly.timeline import joins
 from ctxwire.assembly.timeline.chapters import MEMBER, NAME, WHOLE, Chapter, digest_of, place_named
 from ctxwire.assembly.timeline.counts import add_report
-from ctxwire.assembly.timeline.extractor import entities_in, searchable_text
 from ctxwire.assembly.timeline.history import History, Labels, ReadUnits, Units
+from ctxwire.assembly.timeline.indexer import Added, Built, Indexer
 from ctxwire.assembly.timeline.notes import (
     MOST_SUMMARIES,
     MOST_WITH_RESULTS,
     Field,
     Late,
-    Mention,
     Notes,
     StoredSummary,
 )
@@ -33,20 +29,15 @@ from ctxwire.model.entities import Extractor
 from ctxwire.model.fields import DOCUMENT, ENTITY, MARK, PREFERENCE, PROFILE, SHOWN_STATE
 from ctxwire.model.messages import RESULT_ROLES, SYSTEM_ROLES
 from ctxwire.model.summary import Summary
-from ctxwire.words import terms
 
 # The keys of a message's metadata that do the same as `Conversation.mark`.
 _MARKS = frozenset({"pinned", "feedback"})
-# A result with more entities than this is a listing, and no one of them is what the conversation is about.
-_MOST_ENTITIES_OF_A_RESULT = 8
-_PACKED_ROW = struct.Struct("<7IH5B")
 
 # What a timeline takes in memory beside its index, roughly.
 _EMPTY_BYTES = 4000
 _BYTES_PER_MESSAGE = 600
-_BYTES_PER_MENTION = 300
-# A history has its own copy of each row, and of three numbers.
-_BYTES_PER_CLOSED_UNIT = 54
+# A history has its own copy of each row. It and the timeline also have a few numbers for each unit.
+_BYTES_PER_CLOSED_UNIT = 75
 
 
 class Timeline:
@@ -64,25 +55,30 @@ class Timeline:
         self.chapters = chapters
         self.version = chapters[-1].version if chapters else 0
         self._counter = counter
-        self._extractor = extractor
-        self._notes = Notes.from_json(chapters[-1].notes) if chapters else Notes()
-        self._closed = sum(len(chapter.segment.rows) for chapter in chapters)
-        self._turn = int(chapters[-1].segment.rows["turn"][-1]) if chapters else 0
-        self._last_version = int(chapters[-1].versions[-1]) if chapters else 0
+        self._notes, mentions = Notes.from_json(chapters[-1].notes) if chapters else (Notes(), {})
+        self._indexer = Indexer(extractor, [chapter.segment for chapter in chapters], mentions)
+        # These are of all units, and of all visible messages.
+        self._tokens = array("I")
+        self._starts = array("q", [0])
+        self._days = array("I")
+        self._roles = bytearray()
+        self._versions = array("I")
+        self._largest = 0
+        if chapters:
+            self._begin_after(chapters)
+        self._closed = len(self._tokens)
+        self._closed_messages = len(self._versions)
         # These three are of the units after the chapters, and are indexed from there.
         self._members: list[list[Message]] = []
         self._units: list[Unit] = []
-        self._rows: list[Row] = []
-        self._packed_rows = bytearray()
-        self._postings = Postings()
-        self._versions = array("I")
+        self._calling: set[int] = set()
         self._labels: dict[int, Labels] = {}
         self.open_tokens = 0
         # The last answers, while they are unfinished. Left out, they let the next prompt ask the question again.
         self._held_back: list[Message] = []
         # Places by the id of each message, by the ref of each call, and by the model's id of their latest call.
         self._names: dict[str, int] = {}
-        # The units that are new or have gained a result since they were last built.
+        # The places of the units that are new or have gained a result since they were last built.
         self._changed: set[int] = set()
 
     @property
@@ -93,27 +89,19 @@ class Timeline:
     def size(self) -> int:
         """Roughly how many bytes it takes. The messages themselves are the cache's."""
         closed = sum(chapter.size for chapter in self.chapters) + _BYTES_PER_CLOSED_UNIT * self._closed
-        notes = _BYTES_PER_MENTION * len(self._notes.mentions)
-        return (
-            _EMPTY_BYTES
-            + closed
-            + self.read.size
-            + notes
-            + self._postings.size
-            + _BYTES_PER_MESSAGE * len(self._versions)
-        )
+        messages = _BYTES_PER_MESSAGE * (len(self._versions) - self._closed_messages)
+        return _EMPTY_BYTES + closed + self.read.size + self._indexer.size + messages
 
     def add_message(self, message: Message) -> None:
         if not message.is_stored:
             self._unstored[message.version] = message
         answered = message.answered
         # A prompt from before the last message is not the one that this answers.
-        if answered and self._last_version and answered.after == self._last_version:
+        if answered and self._versions and answered.after == self._versions[-1]:
             if message.neutral.has_sealed:
                 self._notes.answered[message.version] = answered
             add_report(self._notes.counts, answered)
         self._versions.append(message.version)
-        self._last_version = message.version
         self.open_tokens += message.tokens
 
         for piece in message.split():
@@ -149,7 +137,7 @@ class Timeline:
         if place is None:
             return
         parts = {name: entry[name] for name in ("goal", "confirmed", "open", "objects") if name in entry}
-        first = int(self.chapters[0].versions[0]) if self.chapters else self._versions[0]
+        first = self._versions[0]
         summary = Summary(version=version, first=first, last=self._version_of(place), text=entry["text"], **parts)
         summaries = self._notes.summaries
         summaries.append(StoredSummary(entry_id, summary, place + 1))
@@ -171,45 +159,53 @@ class Timeline:
             for index, messages in enumerate(self._members)
             for message in messages
         ]
+        segment, mentions = self._indexer.segment()
         return Chapter(
             version=self.version,
-            segment=self._postings.frozen(self._open_rows()),
+            segment=segment,
             members=np.array(members, MEMBER),
             names=np.array([(digest_of(name), place) for name, place in self._names.items()], NAME),
-            versions=np.array(self._versions, "<u4"),
-            notes=self._notes.to_json(),
+            versions=np.array(self._versions[self._closed_messages :], "<u4"),
+            notes=self._notes.to_json(mentions),
         )
 
     def history(self) -> History:
         self._build_changed_units()
-        segments = [chapter.segment for chapter in self.chapters]
-        rows = joined_rows([*(segment.rows for segment in segments), self._open_rows()])
-        tokens = rows["tokens"].astype(np.int64)
-        for late in self._notes.late:
-            tokens[late.place] += late.tokens
-        versions = [*(chapter.versions.astype("I").tobytes() for chapter in self.chapters), self._versions.tobytes()]
         return History(
             version=self.version,
             units=Units(self._closed, self.read, self._units.copy()),
             chapters=self.chapters,
-            index=Index(rows, segments, self._postings),
-            starts=array("q", bytes(tokens.itemsize) + np.cumsum(tokens).tobytes()),
-            days=array("I", rows["day"].astype("I").tobytes()),
-            versions=array("I", b"".join(versions)),
+            starts=self._starts[:],
+            days=self._days[:],
+            roles=bytes(self._roles),
+            largest=self._largest,
+            versions=self._versions[:],
             notes=self._notes.copy(),
             labels=self._labels,
             unstored=self._unstored,
+            indexer=self._indexer,
+            steps=len(self._indexer.steps),
         )
 
-    def _open_rows(self) -> Rows:
-        return np.frombuffer(bytes(self._packed_rows), ROW)
+    def _begin_after(self, chapters: Sequence[Chapter]) -> None:
+        rows = joined_rows([chapter.segment.rows for chapter in chapters])
+        tokens = rows["tokens"].astype("I")
+        for late in self._notes.late:
+            tokens[late.place] += late.tokens
+        self._tokens.frombytes(tokens.tobytes())
+        self._starts.frombytes(np.cumsum(tokens, dtype="q").tobytes())
+        self._days.frombytes(rows["day"].astype("I").tobytes())
+        self._roles += rows["role"].tobytes()
+        self._largest = int(tokens.max(initial=0))
+        for chapter in chapters:
+            self._versions.frombytes(chapter.versions.astype("I").tobytes())
 
     def _first_unsent(self) -> int:
         """Returns the index of the question or call that waits for an answer, or else that of the next unit."""
         for index in reversed(range(len(self._members))):
             role = self._members[index][0].role
             if role not in SYSTEM_ROLES:
-                is_answer = role == "assistant" and not self._rows[index].signs & signs.MAKES_CALLS
+                is_answer = role == "assistant" and index not in self._calling
                 return len(self._members) if is_answer else index
         return len(self._members)
 
@@ -232,6 +228,8 @@ class Timeline:
         if place < self._closed:
             piece = WHOLE if message.piece is None else message.piece
             self._notes.late.append(Late(place, message.version, piece, message.tokens))
+            self._tokens[place] += message.tokens
+            self._changed.add(place)
             # Earlier histories go on using the units that lack it.
             self.read = ReadUnits()
             self._name_and_mark(place, message)
@@ -243,16 +241,18 @@ class Timeline:
         for call in calls:
             self._names[f"ref {lasting_part(call.ref)}"] = place
             self._names[f"call {call.id}"] = place
+        if calls:
+            self._calling.add(index)
         with_results = self._notes.with_results
         if calls and place not in with_results[-1:]:
             with_results.append(place)
             del with_results[:-MOST_WITH_RESULTS]
         self._enter(index, message)
-        self._index(index, message, makes_calls=bool(calls))
+        self._indexer.add(Added(index, message, makes_calls=bool(calls)))
 
     def _enter(self, index: int, message: Message) -> None:
         self._members[index].append(message)
-        self._changed.add(index)
+        self._changed.add(self._closed + index)
         self._labels.pop(self._closed + index, None)
         self._name_and_mark(self._closed + index, message)
 
@@ -260,9 +260,8 @@ class Timeline:
         self._names[f"id {message.id}"] = place
         if message.role not in SYSTEM_ROLES:
             self._notes.newest = place
-        marks = {name: value for name, value in message.shared_metadata.items() if name in _MARKS}
-        if marks:
-            self._mark(place, marks)
+        if not _MARKS.isdisjoint(message.shared_metadata):
+            self._mark(place, {name: value for name, value in message.shared_metadata.items() if name in _MARKS})
 
     def _place_of(self, message: Message) -> int | None:
         """Returns the place of a result's call, or None if it answers none. Most other messages get a new place."""
@@ -289,52 +288,36 @@ class Timeline:
         name = message.neutral.name
         if name:
             self._notes.speakers.add(name)
-        self._turn += message.role == "user"
         self._members.append([])
-        row = Row._make([0] * len(Row._fields))
-        day = message.at.toordinal()
-        self._rows.append(
-            row._replace(day=day, turn=self._turn, speaker=speaker_code(name), role=ROLES.index(message.role))
-        )
-
-    def _index(self, index: int, message: Message, *, makes_calls: bool) -> None:
-        """Adds a message's terms to the index, its entities to the mentions, and its signs to its unit's row."""
-        text = searchable_text(message.neutral)
-        entities = entities_in(message, text, self._extractor)
-        mentions = self._notes.mentions
-        if message.role != "tool" or len(entities.in_text) <= _MOST_ENTITIES_OF_A_RESULT:
-            for entity in entities.in_text:
-                earlier = mentions.pop(entity, None)
-                is_stated = message.role != "assistant" or makes_calls or (earlier is not None and earlier.is_stated)
-                mentions[entity] = Mention(self._closed + index, is_stated)
-
-        keys = keys_of(terms(" ".join([text, *entities.in_metadata])))
-        self._postings.add(index, keys)
-        row = self._rows[index]
-        found = signs.signs_of(text, message.role)
-        self._rows[index] = row._replace(
-            length=row.length + len(keys),
-            signs=row.signs | found.flags | signs.MAKES_CALLS * makes_calls,
-            specifics=max(row.specifics, found.specifics),
-            of_speaker=max(row.of_speaker, found.of_speaker),
-            of_listener=max(row.of_listener, found.of_listener),
-        )
+        self._tokens.append(0)
+        self._days.append(message.at.toordinal())
+        self._roles.append(ROLES.index(message.role))
 
     def _mark(self, place: int, marks: Mapping[str, Any]) -> None:
         self._notes.marks[place] = {**self._notes.marks.get(place, {}), **marks}
 
     def _build_changed_units(self) -> None:
-        for index in sorted(self._changed):
-            members = self._members[index]
-            unit = build_unit(members, self._counter)
-            self._units[index : index + 1] = [unit]
-            row = self._rows[index]._replace(version=members[0].version, last=members[-1].version, tokens=unit.tokens)
-            self._packed_rows[index * ROW.itemsize : (index + 1) * ROW.itemsize] = _PACKED_ROW.pack(*row)
-            if unit.results:
-                for version in unit.versions:
-                    self._notes.unusable.pop(version, None)
-                self._notes.unusable |= dict.fromkeys(unit.superseded, "superseded")
+        if not self._changed:
+            return
+        places = sorted(self._changed)
         self._changed.clear()
+        for place in places:
+            if place >= self._closed:
+                self._build_unit(place - self._closed)
+        first = places[0]
+        self._starts[first:] = array("q", accumulate(self._tokens[first:], initial=self._starts[first]))
+
+    def _build_unit(self, index: int) -> None:
+        members = self._members[index]
+        unit = build_unit(members, self._counter)
+        self._units[index : index + 1] = [unit]
+        self._tokens[self._closed + index] = unit.tokens
+        self._largest = max(self._largest, unit.tokens)
+        self._indexer.steps.append(Built(index, members[0].version, members[-1].version, unit.tokens))
+        if unit.results:
+            for version in unit.versions:
+                self._notes.unusable.pop(version, None)
+            self._notes.unusable |= dict.fromkeys(unit.superseded, "superseded")
 
 
 def is_shown(field_name: str) -> bool:

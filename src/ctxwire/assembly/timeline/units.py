@@ -6,7 +6,6 @@ from typing import Any
 
 from ctxwire.formats.costs import MessageCounter
 from ctxwire.formats.neutral import Call, NeutralMessage, Part, Text, Working, joined
-from ctxwire.formats.reader import is_only_text
 from ctxwire.formats.repairs import sendable
 from ctxwire.formats.stored import Message
 from ctxwire.formats.tool_calls import ToolCall, pair_calls
@@ -16,7 +15,8 @@ from ctxwire.model.messages import RESULT_ROLES
 NO_RESULT = "[No result was recorded for this call.]"
 
 
-@dataclass(frozen=True, slots=True)
+# Nothing changes an item or a unit. They are not `frozen` since that makes them several times as slow to build.
+@dataclass(slots=True)
 class Item:
     """A message as it will be sent. It has no `sources` if it was given, or stands in for a missing result."""
 
@@ -33,6 +33,16 @@ class Item:
     required_attachments: int = 0
     # `frames` keeps here how it is quoted, since turn after turn recalls much the same messages.
     quoted: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
+    # If it is one stored message, whole and unchanged, its version. Else it is 0.
+    stored_version: int = field(init=False, compare=False)
+    # It is as stored, and its message `is_simple`. Most are, and each pass over a prompt has a short way for them.
+    is_simple: bool = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        source = self.sources[0] if len(self.sources) == 1 else None
+        is_as_stored = source is not None and source.piece is None and self.message is source.neutral
+        self.stored_version = source.version if source and is_as_stored else 0
+        self.is_simple = is_as_stored and self.message.is_simple
 
     @property
     def source(self) -> Message | None:
@@ -44,15 +54,10 @@ class Item:
         message = self.message
         return message.is_plain and message.role != "tool" and not message.name
 
-    @property
-    def is_as_stored(self) -> bool:
-        """Whether it is one stored message, whole and unchanged."""
-        return len(self.sources) == 1 and self.sources[0].piece is None and self.message is self.sources[0].neutral
-
     def changed(self, message: NeutralMessage, counter: MessageCounter) -> "Item":
         """Returns it with something left out."""
         # Its native form would still have everything.
-        message = message._replace(native=None)
+        message = replace(message, native=None)
         return replace(self, message=message, tokens=counter.message(message), compressed=True, with_sealed=None)
 
     def requiring_attachments(self) -> "Item":
@@ -64,11 +69,22 @@ class Item:
         return replace(self, required_attachments=sum(len(each.neutral.attachments) for each in latest))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Unit:
     """One message, or an assistant's calls followed by one result each."""
 
     items: list[Item]
+    tokens: int = field(init=False, compare=False)
+    results: list[Item] = field(init=False, compare=False)
+    # Its only item, if that `is_simple`.
+    simple: Item | None = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        first, *self.results = self.items
+        self.tokens = first.tokens
+        for result in self.results:
+            self.tokens += result.tokens
+        self.simple = first if first.is_simple and not self.results else None
 
     @property
     def opening(self) -> Message:
@@ -79,20 +95,12 @@ class Unit:
         return self.items[0].message.role
 
     @property
-    def results(self) -> list[Item]:
-        return self.items[1:]
-
-    @property
     def superseded(self) -> list[int]:
         """The versions of the attempts that another result of the same call replaces."""
         calls = [item.call for item in self.results if item.call]
         attempts = [attempt.version for call in calls for attempt in call.attempts if attempt is not call.result]
         sent = self.versions
         return [version for version in attempts if version not in sent]
-
-    @property
-    def tokens(self) -> int:
-        return sum([item.tokens for item in self.items])
 
     @property
     def versions(self) -> list[int]:
@@ -106,10 +114,10 @@ class Unit:
 def build_unit(members: Sequence[Message], counter: MessageCounter) -> Unit:
     """Builds a unit in a form that a provider accepts, whichever other units are sent with it."""
     first = members[0]
-    if len(members) == 1 and counter.is_o200k and is_only_text(first.shared_body):
-        message = sendable(first.neutral)
-        # The stored count is in this vocabulary.
-        return Unit([Item(message, (first,), first.tokens if message is first.neutral else counter.message(message))])
+    if len(members) == 1 and first.piece is None and first.neutral.is_simple:
+        # The stored count is in o200k.
+        tokens = first.tokens if counter.is_o200k else counter.message(first.neutral)
+        return Unit([Item(first.neutral, (first,), tokens)])
 
     openings = tuple(member for member in members if member.role not in RESULT_ROLES)
     calls = [call for paired in pair_calls(members).values() for call in paired]
@@ -134,7 +142,7 @@ def _result_item(call: ToolCall, counter: MessageCounter) -> Item:
         return Item(message, (), counter.message(message), call=call)
     message = sendable(result.neutral)
     if message.call_id != call.id:
-        message = message._replace(call_id=call.id)
+        message = replace(message, call_id=call.id)
     item = Item(message, (result,), counter.message(message), call=call)
     parts = list(map(_readable, message.parts))
     return item if parts == list(message.parts) else item.changed(message.with_parts(parts), counter)

@@ -33,7 +33,7 @@ from ctxwire.conversation.prompts.memory.remembering import remember
 from ctxwire.conversation.prompts.request import Request
 from ctxwire.conversation.prompts.settings import PromptSettings
 from ctxwire.conversation.prompts.similarity import passages_of, score_by_meaning
-from ctxwire.conversation.prompts.timelines.loading import LoadedConversation, load_conversation
+from ctxwire.conversation.prompts.timelines.loading import LoadedConversation, is_slow_to_index, load_conversation
 from ctxwire.conversation.prompts.timelines.units import with_units
 from ctxwire.conversation.runtime.threads import LARGE, LARGE_TOKENS, run
 from ctxwire.conversation.shrink.hints import ask_for_hints
@@ -83,7 +83,13 @@ async def _build(
     log: Log, settings: PromptSettings, request: Request, version: int | None, pending: Sequence[Given] | None
 ) -> Prompt:
     conversation = await load_conversation(
-        log, settings.extractor, model=request.model, encoding=request.encoding, version=version, pending=pending
+        log,
+        settings.extractor,
+        model=request.model,
+        encoding=request.encoding,
+        version=version,
+        pending=pending,
+        indexed=request.memory,
     )
     page = conversation.page
     is_current = version is None and pending is None
@@ -177,7 +183,7 @@ async def compose(log: Log, settings: PromptSettings, conversation: LoadedConver
 
     # Render.
     layout = assembled.layout
-    data = await read_data(log, conversation.page, conversation.view, (slot.message for slot in layout.slots))
+    data = await read_data(log, conversation.page, conversation.view, [slot.message for slot in layout.slots])
     origin = Origin(policy_name, log.address.conversation_id, log.author().request)
     render = partial(to_prompt, job, assembled, overhead, origin, data, marks_in_tools(request.tools))
     prompt = await run(render, in_thread=bool(data) or len(layout.slots) > _MANY_MESSAGES)
@@ -197,8 +203,7 @@ def _correction(conversation: LoadedConversation, request: Request, budget: int,
 
 def _for_its_answer(conversation: LoadedConversation, request: Request, layout: Layout, prompt: Prompt) -> Answered:
     digest = Digest(request.tools_text)
-    for slot in layout.slots:
-        digest.add(slot)
+    digest.add(layout.slots)
     counter = conversation.counter
     tools = prompt.snapshot.tokens["tools"] or counter.tools(request.tools)
     versions = conversation.history.versions
@@ -214,7 +219,10 @@ async def _similarity(
     embedder = settings.shrinking.advisers.embedder
     if embedder is None:
         raise InvalidConfig("Recall(embeddings=True) needs Store.from_url(embedder=…).")
-    return await score_by_meaning(log, settings, passages_of(log, conversation), embedder, query) if query else {}
+    if not query:
+        return {}
+    await run(conversation.history.indexed, in_thread=is_slow_to_index(conversation.history))
+    return await score_by_meaning(log, settings, passages_of(log, conversation), embedder, query)
 
 
 def _is_slow(job: Job) -> bool:
@@ -222,10 +230,9 @@ def _is_slow(job: Job) -> bool:
     if min(job.limit, history.starts[-1]) >= _LARGE_PROMPT_TOKENS:
         return True
     # A large text must be compressed or ranked.
-    if (
-        history.rows["tokens"].max(initial=0) >= _LARGE_UNIT_TOKENS
-        or sum(len(document.text) for document in job.documents) >= LARGE
-    ):
+    if history.largest >= _LARGE_UNIT_TOKENS or sum([len(document.text) for document in job.documents]) >= LARGE:
+        return True
+    if history.starts[-1] > job.trim_line and is_slow_to_index(history):
         return True
     # Recall has an index, but another policy may read every message.
     return len(history.units) > (_MANY_RANKED if isinstance(job.plan.policy, Recall) else _MANY_MESSAGES)

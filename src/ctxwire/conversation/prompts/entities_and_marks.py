@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ctxwire.assembly.timeline.state import live_entities
+from ctxwire.assembly.timeline.state import extracted_entities, supplied_entities
 from ctxwire.conversation.log import fields
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import read_messages, retry_if_history_changed
@@ -51,8 +51,9 @@ async def as_field(log: Log, entity: Entity) -> tuple[str, dict[str, str]]:
 async def read_entities(log: Log, settings: PromptSettings) -> list[Entity]:
     """Returns the entities that were added and have not ended, then those that were extracted. The latest is first."""
     conversation = await load_conversation(log, settings.extractor)
-    supplied, extracted, _ = live_entities(conversation.history, conversation.moment)
-    return [*reversed(supplied), *reversed(extracted)]
+    supplied, _ = supplied_entities(conversation.history, conversation.moment)
+    extracted = [entity for entity, _ in extracted_entities(conversation.history, conversation.moment)]
+    return [*reversed(supplied), *extracted]
 
 
 async def mark(log: Log, message: Message | int, pinned: bool | None, feedback: float | None) -> None:

@@ -8,14 +8,14 @@ the reference `[name]` in its place. docs/format.md has the whole format.
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, astuple, fields
+from dataclasses import astuple, fields
 from datetime import datetime
 from typing import Any
 
 import pydantic_core
 
 from ctxwire.assembly.layout.layout import Layout
-from ctxwire.assembly.prompt import KEPT, Budget, Decision, Prompt, Remembered, Snapshot
+from ctxwire.assembly.prompt import KEPT, Budget, Decision, Prompt, Remembered, Snapshot, Without
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.prompts import recorded_messages
 from ctxwire.conversation.prompts.recorded_messages import encode_messages
@@ -46,6 +46,7 @@ _APART_FROM_CHARACTERS = 200
 _LARGE_PROMPT_TOKENS = 4 * LARGE_TOKENS
 _LARGE_DOCUMENTS_CHARACTERS = 100_000
 _SNAPSHOT_FIELDS = [field.name for field in fields(Snapshot)]
+_WITHOUT_FIELDS = [field.name for field in fields(Without)]
 
 
 async def record(
@@ -149,7 +150,7 @@ class _Encoder:
             "profile": request.profile,
             "model": request.model,
             "memory": request.memory,
-            "without": {name: value for name, value in asdict(request.without).items() if value},
+            "without": {name: value for name in _WITHOUT_FIELDS if (value := getattr(request.without, name))},
         }
 
     def shortened(self, layout: Layout) -> list[object]:

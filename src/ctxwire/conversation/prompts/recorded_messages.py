@@ -10,7 +10,7 @@ as they were sent to Chat Completions, with `{"message": …, "content": text}` 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 from ctxwire.assembly.layout.frames import Memory, Quote, Written
@@ -28,38 +28,33 @@ _ERASED = "[erased]"
 
 def encode_messages(slots: Sequence[Item | Written], encode: Encode) -> list[Any]:
     encoded: list[Any] = []
+    # The last form, if that is a range.
+    run = None
     for slot in slots:
-        if isinstance(slot, Written):
-            encoded.append({"pieces": _encode_pieces(slot, encode)})
-        elif slot.is_as_stored:
-            _add_version(encoded, slot.sources[0].version)
+        if isinstance(slot, Written) or not slot.stored_version:
+            run = None
+            encoded.append(_encode_written(slot, encode) if isinstance(slot, Written) else _encode_item(slot, encode))
+        elif run and run[1] == slot.stored_version - 1:
+            run[1] += 1
         else:
-            encoded.append(_encode_item(slot, encode))
+            run = [slot.stored_version, slot.stored_version]
+            encoded.append(run)
     return encoded
 
 
-def _add_version(encoded: list[Any], version: int) -> None:
-    """Extends the last form if that is a range which ends just before this version, or else begins a range."""
-    last = encoded[-1] if encoded else None
-    if isinstance(last, list) and last[1] == version - 1:
-        last[1] = version
-    else:
-        encoded.append([version, version])
-
-
-def _encode_pieces(written: Written, encode: Encode) -> list[object]:
+def _encode_written(written: Written, encode: Encode) -> dict[str, Any]:
     pieces: list[object] = []
     for position, block in enumerate(written.blocks):
         if position:
             pieces.append(encode("\n"))
-        pieces += [_encode_piece(piece, encode) for piece in block.pieces]
-    return pieces
-
-
-def _encode_piece(piece: str | Quote | Memory, encode: Encode) -> object:
-    if isinstance(piece, Memory):
-        return {"id": piece.message.id, "from": astuple(piece.source)}
-    return piece.version if isinstance(piece, Quote) else encode(piece)
+        for piece in block.pieces:
+            if isinstance(piece, str):
+                pieces.append(encode(piece))
+            elif isinstance(piece, Quote):
+                pieces.append(piece.version)
+            else:
+                pieces.append({"id": piece.message.id, "from": astuple(piece.source)})
+    return {"pieces": pieces}
 
 
 def _encode_item(item: Item, encode: Encode) -> dict[str, Any]:
@@ -141,7 +136,7 @@ def _decode_item(form: Mapping[str, Any], resolve: Resolve, stored: Mapping[int,
     parts = tuple(_decode_part(part, originals, resolve) for part in form["parts"])
     message = joined(sources) if sources else NeutralMessage(form.get("role", "tool"), ())
     native = None if "shortened" in form else message.native
-    return message._replace(parts=parts, call_id=form.get("call_id", ""), native=native)
+    return replace(message, parts=parts, call_id=form.get("call_id", ""), native=native)
 
 
 def _decode_part(part: Any, originals: Sequence[Part], resolve: Resolve) -> Part:

@@ -56,12 +56,13 @@ def render(
     """The first `stable` messages will begin the next turn's prompt too."""
     if not given:
         raise InvalidInput("The prompt has no messages, and Anthropic needs at least one.")
-    groups = arrange(with_paired_steps(given), _RULES)
-    instructions = groups.pop(0).message if groups and groups[0].message.role == "system" else None
-    messages = [group.message for group in groups] or [OPENING]
-    stable_groups = max(
-        (index + 1 for index, group in enumerate(groups) if _is_within(group.members, stable)), default=0
-    )
+    messages, members = arrange(with_paired_steps(given), _RULES)
+    instructions = None
+    if messages and messages[0].role == "system":
+        instructions = messages.pop(0)
+        del members[0]
+    messages = messages or [OPENING]
+    stable_groups = max((index + 1 for index, each in enumerate(members) if _is_within(each, stable)), default=0)
 
     blocks = _Blocks(required)
     turns: list[AnthropicMessage] = []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ctxwire.formats.arrangement import Rules
@@ -27,6 +27,7 @@ _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3",
 _MOST_CACHE_MARKS = 4
 
 
+@cache
 def rules_for(family: Family) -> Rules:
     # Behind any other name there may be a chat template, which wants the user and the assistant to take turns.
     is_openai = family == "openai"
@@ -45,7 +46,10 @@ def render(
 ) -> tuple[list[Body], str | None]:
     """Renders arranged messages. Also returns why one of the `required` attachments is missing, if one is."""
     forms = Forms("Chat Completions", partial(_attachment_part, family=family), required)
-    rendered = [render_message(message, family, forms) for message in messages]
+    rendered = [
+        {"role": message.role, "content": message.text} if message.is_simple else render_message(message, family, forms)
+        for message in messages
+    ]
     if messages and messages[-1].role == "assistant" and messages[-1].native:
         rendered[-1] |= messages[-1].native.body
     _limit_cache_marks(rendered, _MOST_CACHE_MARKS - marks_in_tools)
@@ -85,10 +89,10 @@ def _limit_cache_marks(messages: Sequence[Body], most: int) -> None:
     """Removes the oldest marks, but keeps that of the instructions. A mark covers all that is before it."""
     marked = []
     for message in messages:
-        parts = message["content"] if isinstance(message.get("content"), list) else ()
-        for holder in (*parts, message):
-            if "cache_control" in holder:
-                marked.append((message, holder))
+        if type(message["content"]) is list:
+            marked += [(message, part) for part in message["content"] if "cache_control" in part]
+        if "cache_control" in message:
+            marked.append((message, message))
     if len(marked) <= most:
         return
     first_kept = 1 if marked[0][0]["role"] == "system" and most > 1 else 0

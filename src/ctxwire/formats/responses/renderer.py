@@ -39,7 +39,7 @@ class ResponsesRequest(TypedDict):
 
 
 def render(given: Sequence[NeutralMessage], required: Sequence[Attachment], family: Family) -> ResponsesRequest:
-    messages = [group.message for group in arrange(given, _RULES)]
+    messages = arrange(given, _RULES).messages
     if not messages:
         raise InvalidInput("The prompt has no messages, and Responses needs at least one.")
     results = {message.call_id: message for message in messages if message.role == "tool"}

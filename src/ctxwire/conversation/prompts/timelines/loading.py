@@ -11,10 +11,10 @@ from ctxwire.conversation.log import fields
 from ctxwire.conversation.log.cache import Cache, Memo, Slot, View
 from ctxwire.conversation.log.entries import to_datetime
 from ctxwire.conversation.log.lifecycle import status_of
-from ctxwire.conversation.log.log import ENTRIES_PER_READ, HistoryChanged, Log
+from ctxwire.conversation.log.log import ENTRIES_PER_READ, FIRST_READ, HistoryChanged, Log
 from ctxwire.conversation.log.reader import load_entries, open_view
 from ctxwire.conversation.log.rewinds import hidden_edges, rewinds_until
-from ctxwire.conversation.prompts.timelines.shared import CHAPTER_TOKENS, CHAPTER_UNITS, OPEN_ENTRIES, SharedTimeline
+from ctxwire.conversation.prompts.timelines.shared import CHAPTER_TOKENS, CHAPTER_UNITS, SharedTimeline
 from ctxwire.conversation.prompts.timelines.stored import StoredChapters, reach_of, still_true
 from ctxwire.conversation.runtime.threads import LARGE, is_large, run
 from ctxwire.counting import Encoding
@@ -32,8 +32,8 @@ _TIMELINES_PER_CONVERSATION = 3
 _MANY_ENTRIES = 30
 # So would taking a history from a longer one.
 _LONG_VERSIONS = 50_000
-# The first read takes so many of the last entries, which is all of most conversations.
-_FIRST_READ = CHAPTER_UNITS + 3 * OPEN_ENTRIES
+# And so would indexing more than this.
+_MANY_WAITING_TOKENS = 2000
 
 
 class LoadedConversation(NamedTuple):
@@ -62,13 +62,15 @@ async def load_conversation(
     encoding: Encoding | None = None,
     version: int | None = None,
     pending: Sequence[Given] | None = None,
+    indexed: bool = True,
 ) -> LoadedConversation:
     """Reads the conversation as it is now, or as it was at `version`. `pending` messages follow that, unstored.
 
-    Tokens are counted with `encoding`, or else as `model` or the pinned model counts them.
+    Tokens are counted with `encoding`, or else as `model` or the pinned model counts them. Unless it is to be
+    `indexed` now, the history indexes itself at the first need.
     Raises VersionConflict if there is no such version, and HistoryChanged if the caller must begin again.
     """
-    opened = await open_view(log, limit=_FIRST_READ, newest=True, fields=[SETTINGS, KEPT_OUT])
+    opened = await open_view(log, limit=FIRST_READ, newest=True, fields=[SETTINGS, KEPT_OUT])
     page, view = opened or (None, View(("", 0), START))
     latest = page.head["version"] if page else 0
     if version is not None and version > latest:
@@ -96,7 +98,13 @@ async def load_conversation(
         history = await run(partial(timeline.with_pending, pending, moment.now), in_thread=is_slow)
         # The memo knows messages by their ids, which the next pending ones would have too.
         memo = Cache(0).memo("", None)
+    if indexed:
+        await run(history.indexed, in_thread=is_slow_to_index(history))
     return LoadedConversation(page, view, memo, history, counter, moment)
+
+
+def is_slow_to_index(history: History) -> bool:
+    return history.indexer.waiting_tokens > _MANY_WAITING_TOKENS or history.version > _LONG_VERSIONS
 
 
 def note_growth(log: Log, view: View) -> None:
@@ -143,7 +151,7 @@ class _Loader:
     def _can_go_on(self, timeline: SharedTimeline) -> bool:
         is_true = self._is_current and timeline.rewinds == self._rewinds
         # One that is far behind is spared the work that other processes have done meanwhile.
-        is_near = self._version - timeline.version <= _FIRST_READ
+        is_near = self._version - timeline.version <= FIRST_READ
         return is_true and (timeline.is_busy or (is_near and not timeline.is_overgrown))
 
     async def _from_chapters(self, known: SharedTimeline | None) -> SharedTimeline:
@@ -163,7 +171,7 @@ class _Loader:
         """Adds one read's entries."""
         new = range(timeline.version + 1, self._version + 1)[:ENTRIES_PER_READ]
         # What is about to be closed is of no use in the cache.
-        view = self._view if len(new) <= 2 * _FIRST_READ else View(self._view.lineage, START)
+        view = self._view if len(new) <= 2 * FIRST_READ else View(self._view.lineage, START)
         await load_entries(self._log, self._page, view, new)
         chapters = timeline.chapters
         is_slow = len(new) > _MANY_ENTRIES or sum(view.entries[at].size for at in new) > LARGE or timeline.is_busy
