@@ -43,7 +43,11 @@ class TokenCounter:
 
     def text(self, text: str) -> int:
         """Returns the number of tokens in the text."""
-        return self.texts([text])[0]
+        if self._encoding:
+            return self.texts([text])[0]
+        import toktok
+
+        return toktok.truncate(text, sys.maxsize, self._vocabulary)[1]
 
     def texts(self, texts: Sequence[str]) -> list[int]:
         """Returns the number of tokens in each text."""
@@ -53,10 +57,10 @@ class TokenCounter:
                 sum(len(encoding.encode_ordinary(text[at : at + _SLICE])) for at in range(0, len(text), _SLICE))
                 for text in texts
             ]
+        if len(texts) < _BATCH_FROM:
+            return list(map(self.text, texts))
         import toktok
 
-        if len(texts) < _BATCH_FROM:
-            return [toktok.truncate(text, sys.maxsize, self._vocabulary)[1] for text in texts]
         # Starting threads costs more than counting a prompt does.
         return toktok.batch_count(texts, self._vocabulary, threads=1)
 

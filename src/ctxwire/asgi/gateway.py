@@ -2,9 +2,9 @@
 
 import inspect
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -102,9 +102,10 @@ class GatewayMiddleware:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
 
-        scope["headers"] = _headers_with(scope["headers"], {})
+        scope["headers"] = [header for header in scope["headers"] if _normal_name(header[0])]
         connection = HTTPConnection(scope)
-        request_id = connection.headers.get("x-request-id", "")
+        first_values = dict(reversed(scope["headers"]))
+        request_id = first_values.get(b"x-request-id", b"").decode("latin-1")
         if not ID_PATTERN.fullmatch(request_id):
             request_id = secrets.token_hex(16)
         # These headers go to the application, and back to the client in the response.
@@ -124,7 +125,7 @@ class GatewayMiddleware:
         named = self._named_ids(connection)
         # A wrong id is refused only after the login, but the span needs a good one now.
         span_label = next(filter(ID_PATTERN.fullmatch, named), None)
-        parent = _client_trace(connection)
+        parent = _client_trace(first_values, scope["headers"])
         with continue_trace("ctxwire.gateway", parent, span_label, request_id, serving=True) as trace:
             try:
                 # Under no credential, so that `identify` cannot see that of an earlier request.
@@ -160,10 +161,10 @@ class GatewayMiddleware:
         identity = await self._identify(connection)
         if identity is None:
             raise Unauthenticated("The caller is not known.")
-        owner = replace(
-            identity, app_id=identity.app_id or self._app_id, scenario_id=identity.scenario_id or self._scenario_id
-        )
-        credential = await self._mint(owner, only_id(named), request_id, trace.trace_id)
+        if self._app_id or self._scenario_id:
+            app_id = identity.app_id or self._app_id
+            identity = replace(identity, app_id=app_id, scenario_id=identity.scenario_id or self._scenario_id)
+        credential = await self._mint(identity, only_id(named), request_id, trace.trace_id)
         return RequestContext(credential, self._store, trace)
 
     async def _mint(self, owner: Identity, conversation_id: str | None, request_id: str, trace_id: str) -> Credential:
@@ -206,7 +207,7 @@ def checked(identify: Identify) -> Callable[[HTTPConnection], Awaitable[Identity
     async def caller(connection: HTTPConnection) -> Identity | None:
         outcome = identify(connection) if is_async else await run_in_threadpool(identify, connection)
         identity = await outcome if inspect.isawaitable(outcome) else outcome
-        if not isinstance(identity, Identity | None):
+        if identity is not None and not isinstance(identity, Identity):
             raise InvalidConfig(f"identify must return an Identity or None, not {type(identity).__name__}.")
         return identity
 
@@ -219,26 +220,28 @@ def _count_failure(error: Exception) -> None:
     INJECTIONS.count("gateway", "refused" if status < 500 else "error")
 
 
-def _client_trace(connection: HTTPConnection) -> Trace | None:
-    headers = connection.headers
-    trace = callers_trace(context_headers(headers.raw), None)
+def _client_trace(headers: Mapping[bytes, bytes], given: Iterable[tuple[bytes, bytes]]) -> Trace | None:
+    """`headers` has the first value of each of the `given` ones."""
+    trace = callers_trace(context_headers(given), None) if b"traceparent" in headers else None
     if trace:
         return trace
-    trace_id = headers.get("x-trace-id", "")
+    trace_id = headers.get(b"x-trace-id", b"").decode("latin-1")
     # OpenTelemetry does not read this header, so a span that it began is in another trace already.
     return Trace.named(trace_id) if TRACE_ID.fullmatch(trace_id) and not Trace.recording() else None
 
 
 def _headers_with(headers: Iterable[tuple[bytes, bytes]], values: dict[str, str]) -> list[tuple[bytes, bytes]]:
     """Returns the headers without any context header, and with the given values set."""
-    added = {name.lower().encode(): value.encode() for name, value in values.items()}
-    replaced = {name.encode() for name in replaced_by(values)}
-    kept = []
-    for header in headers:
-        name = _normal_name(header[0])
-        if name and name not in replaced:
-            kept.append(header)
-    return [*kept, *added.items()]
+    names, dropped = _encoded_names(tuple(values))
+    kept = [header for header in headers if _normal_name(header[0]) not in dropped]
+    kept += zip(names, map(str.encode, values.values()), strict=True)
+    return kept
+
+
+@cache
+def _encoded_names(names: tuple[str, ...]) -> tuple[list[bytes], set[bytes | None]]:
+    """Returns the names as they are sent, and the normal names of the headers that make way for them."""
+    return [name.lower().encode() for name in names], {None, *(name.encode() for name in replaced_by(names))}
 
 
 @lru_cache(maxsize=256)

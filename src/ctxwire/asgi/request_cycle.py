@@ -30,8 +30,7 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             if context.parked and "content-length" not in Headers(raw=list(message.get("headers", ()))):
                 # The body is still to be made, and may store an answer.
                 await context.resume_turns()
-        is_last_piece = last_sent == "http.response.body" and not message.get("more_body")
-        if is_last_piece and not context.open_blocks:
+        elif (context.releases or inherited_turn) and _is_last_piece(message) and not context.open_blocks:
             if context.releases:
                 # Before the last byte, or the caller's next request could find the turn still held.
                 await context.release()
@@ -64,6 +63,10 @@ async def serve(app: ASGIApp, context: RequestContext, scope: Scope, receive: Re
             # The error was not raised again, so that 500 is the answer of the application's own handler.
             for message in withheld:
                 await send(message)
+
+
+def _is_last_piece(message: Message) -> bool:
+    return message["type"] == "http.response.body" and not message.get("more_body")
 
 
 def _why_no_token(context: RequestContext, scope: Scope) -> str:

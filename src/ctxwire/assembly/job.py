@@ -32,7 +32,7 @@ class Loaded(NamedTuple):
     before: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Job:
     """The inputs of one prompt, and what follows from them directly."""
 

@@ -12,7 +12,7 @@ from ctxwire.formats.anthropic.renderer import AnthropicRequest
 from ctxwire.formats.chat.types import PromptMessage
 from ctxwire.formats.rendering import Rendering
 from ctxwire.formats.responses.renderer import ResponsesRequest
-from ctxwire.model.values import check_count, to_json
+from ctxwire.model.values import check_count, dicts_to_json
 
 Reason = Literal[
     "system", "turn", "window", "pinned", "referred", "lasting", "recalled", "spare", "summarised", "low value",
@@ -62,6 +62,9 @@ class Without:
     messages: Sequence[Sequence[int]] = ()
     frames: bool = False
     artifacts: bool = False
+
+
+NOTHING_WITHHELD = Without()
 
 
 # A prompt can have hundreds, and a frozen one takes three times as long to build.
@@ -218,4 +221,4 @@ class Prompt:
 
 
 def hash_of(messages: Sequence[Mapping[str, Any]]) -> str:
-    return hashlib.sha256(to_json(messages, checked=False)).hexdigest()[:32]
+    return hashlib.sha256(dicts_to_json(messages)).hexdigest()[:32]

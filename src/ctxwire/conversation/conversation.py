@@ -10,7 +10,7 @@ from typing import Any, cast, get_args
 
 from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.plans import Plan
-from ctxwire.assembly.prompt import Budget, Prompt, Snapshot, Without
+from ctxwire.assembly.prompt import NOTHING_WITHHELD, Budget, Prompt, Snapshot, Without
 from ctxwire.conversation.catalog.erasure import erase
 from ctxwire.conversation.catalog.family import children_of
 from ctxwire.conversation.catalog.listing import to_header
@@ -18,7 +18,7 @@ from ctxwire.conversation.live import broadcast
 from ctxwire.conversation.live.events import Event, Place
 from ctxwire.conversation.live.following import follow
 from ctxwire.conversation.log import fields, lifecycle
-from ctxwire.conversation.log.entries import Author, minted_at
+from ctxwire.conversation.log.entries import Author
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.log.reader import (
     message_with_key,
@@ -26,6 +26,7 @@ from ctxwire.conversation.log.reader import (
     retry_if_history_changed,
 )
 from ctxwire.conversation.messages import versions, writer
+from ctxwire.conversation.messages.authorship import Authorship
 from ctxwire.conversation.messages.exchange import Asking, Exchange, begin_exchange
 from ctxwire.conversation.messages.items import ItemFormat, Items
 from ctxwire.conversation.messages.reply import LiveAnswer, Reply, answering, replying
@@ -58,23 +59,14 @@ from ctxwire.model.messages import ChatMessage, MessageLike, ResultStatus
 from ctxwire.model.summary import Summary
 from ctxwire.model.values import check_count, check_name, check_number
 from ctxwire.propagation.context import (
-    Context,
     current_context,
-    current_credential,
-    current_token,
     current_turn,
     job_context,
 )
-from ctxwire.propagation.signed_identity import Credential
-from ctxwire.propagation.token import ContextToken, token_within
+from ctxwire.propagation.token import address_of, token_within
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.backend import erased_error
 from ctxwire.telemetry.tracing import Trace
-
-
-def address_of(token: ContextToken) -> Address:
-    """Returns the address of the conversation that a context token names."""
-    return Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
 
 
 class Conversation:
@@ -88,14 +80,11 @@ class Conversation:
     """
 
     def __init__(self, tenant: Tenant, address: Address, *, actor_id: str | None, renew: bool) -> None:
-        self._log = Log(tenant.logs, address, renew, self._author)
+        self._authorship = Authorship(address, actor_id, tenant.logs.service)
+        self._log = Log(tenant.logs, address, renew, self._authorship.author)
         self._tenant = tenant
         self._prompts = tenant.prompts
         self._profiles = tenant.profiles
-        self._actor_id = actor_id
-        # These two are kept, since the handle can outlive the request that it was made in.
-        self._origin = self._own_context()
-        self._first_credential = self._owners_credential()
 
     @property
     def id(self) -> str:
@@ -232,7 +221,7 @@ class Conversation:
         # A middleware such as GZip holds back the response's start, which would have resumed it.
         resume_turn = claim_parked_turn(self._log.name)
         # Fixed now: a stream that breaks off may be stored from another task, where the turn is not current.
-        return replying(self._log.written_by(self._author()), key, given, resume_turn)
+        return replying(self._log.written_by(self._log.author()), key, given, resume_turn)
 
     async def answers_to(self, message: Message | int) -> list[Message]:
         """Returns all the answers that a question has had, oldest first, also those that a regeneration has hidden.
@@ -278,7 +267,7 @@ class Conversation:
             raise InvalidInput("answer must be an async function that stores the answer, with reply() or append().")
         asking = Asking(
             log=self._log,
-            holder=self._holder,
+            holder=self._authorship.holder,
             append_question=lambda: self.append(question, key=key, metadata=metadata),
             work=answer,
             key=key,
@@ -319,7 +308,7 @@ class Conversation:
         `on_stop` is called on the event loop when someone stops it. Store what was said at once then, since a
         take-over waits only two seconds for that. `reply()` does all of this for you.
         """
-        return answering(self._log.written_by(self._author()), on_stop)
+        return answering(self._log.written_by(self._log.author()), on_stop)
 
     # Children
 
@@ -330,8 +319,8 @@ class Conversation:
         and the name. Raises InvalidInput unless the name has the form of a conversation id.
         """
         address = self._log.address.child(name)
-        child = Conversation(self._tenant, address, actor_id=self._actor_id, renew=self._log.renew)
-        child._first_credential = self._first_credential
+        child = Conversation(self._tenant, address, actor_id=self._authorship.actor_id, renew=self._log.renew)
+        child._authorship.first_credential = self._authorship.first_credential
         return child
 
     def as_current(self) -> AbstractContextManager[None]:
@@ -343,7 +332,7 @@ class Conversation:
         token = context and context.token
         if not (context and token) or address_of(token).root != self._log.address.root:
             raise NoContext("as_current() needs a context token that names this conversation, or one over it.")
-        turn = current_turn(self._holder())
+        turn = current_turn(self._authorship.holder())
         return job_context(token_within(token, self.id), context.store, Trace.active() or context.trace, turn)
 
     # Prompts
@@ -395,7 +384,7 @@ class Conversation:
             "profile": bool(profile),
             "memory": bool(memory),
             "policy": policy,
-            "without": without or Without(),
+            "without": without or NOTHING_WITHHELD,
         }
         request = Request.of(system, tools, documents, model=model, encoding=encoding, **asked)
         unstored = None if pending is None else await writer.pending_messages(self._log, list(pending))
@@ -470,14 +459,14 @@ class Conversation:
             TurnLost: The turn that this request would join has run out or was taken over.
             ConversationClosed: The conversation is closed.
         """
-        return turn_for_block(Lease(self._log), self._holder(), wait, take_over)
+        return turn_for_block(Lease(self._log), self._authorship.holder(), wait, take_over)
 
     async def hold_turn(self, *, wait: float = 0, take_over: bool = False) -> None:
         """Holds the turn until this request's response ends.
 
         The arguments and errors are those of `turn()`. Outside a request, it raises NoContext.
         """
-        await turn_for_request(Lease(self._log), self._holder(), wait, take_over)
+        await turn_for_request(Lease(self._log), self._authorship.holder(), wait, take_over)
 
     async def take_turn(self, *, wait: float = 0, take_over: bool = False) -> RemoteTurn:
         """Takes the turn for a caller in another process, who must renew it and release it.
@@ -486,18 +475,18 @@ class Conversation:
         `release_turn()`. A request that carries the current turn already gets that one, and must not release it.
         `wait`, `take_over` and the errors are those of `turn()`.
         """
-        return await take_remote_turn(self._log, self._holder(), wait, take_over)
+        return await take_remote_turn(self._log, self._authorship.holder(), wait, take_over)
 
     async def renew_turn(self) -> RemoteTurn:
         """Extends the turn that this request carries. Raises TurnLost if it has none, or that one is over."""
-        turn = await ask_for_remote_turn(self._log, self._holder(), "renew")
+        turn = await ask_for_remote_turn(self._log, self._authorship.holder(), "renew")
         if turn is None:
             raise TurnLost("The request carries no turn, or one that ran out or was taken over.")
         return turn
 
     async def release_turn(self) -> None:
         """Ends the turn that this request carries, if that is still the current one."""
-        await ask_for_remote_turn(self._log, self._holder(), "release")
+        await ask_for_remote_turn(self._log, self._authorship.holder(), "release")
 
     # Tools
 
@@ -707,35 +696,3 @@ class Conversation:
 
     def _user(self) -> Identity:
         return Identity(self._log.address.user_id, self._log.address.tenant_id)
-
-    def _own_context(self) -> Context | None:
-        """Returns the current context if its token names this conversation and this actor."""
-        context = current_context()
-        token = context and context.token
-        is_own = token and token.actor_id == self._actor_id and address_of(token) == self._log.address
-        return context if is_own else None
-
-    def _owners_credential(self) -> Credential | None:
-        """Returns the current context token or signed identity, if it is of this conversation's owner."""
-        credential = current_credential()
-        address = self._log.address
-        if credential and (credential.tenant_id, credential.user_id) == (address.tenant_id, address.user_id):
-            return credential
-        return None
-
-    def _holder(self) -> object:
-        """Returns whose turn this handle writes under: the request's if its token names this conversation."""
-        if current_turn(self):
-            return self
-        return self._own_context() or self._origin or self
-
-    def _author(self) -> Author:
-        token = current_token()
-        turn = current_turn(self._holder())
-        return Author(
-            actor=self._actor_id,
-            service=self._log.store.service,
-            request=token.request_id if token else None,
-            turn_id=turn.id if turn else None,
-            minted_at=minted_at(self._owners_credential() or self._first_credential),
-        )

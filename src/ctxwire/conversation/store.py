@@ -13,7 +13,7 @@ from ctxwire.assembly.timeline.extractor import RuleExtractor
 from ctxwire.conversation.catalog.bulk_export import export_all
 from ctxwire.conversation.catalog.erasure import erase
 from ctxwire.conversation.catalog.listing import list_conversations
-from ctxwire.conversation.conversation import Conversation, address_of
+from ctxwire.conversation.conversation import Conversation
 from ctxwire.conversation.log import lifecycle
 from ctxwire.conversation.log.cache import Cache
 from ctxwire.conversation.log.log import LogStore
@@ -36,6 +36,7 @@ from ctxwire.model.identity import DEFAULT_TENANT, Identity, checked_address
 from ctxwire.model.protocols import Embedder, FieldRanker, Summariser
 from ctxwire.model.values import check_count, check_name, check_number
 from ctxwire.propagation.context import current_context
+from ctxwire.propagation.token import address_of
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.backend import Clock, Scope, Timing
 from ctxwire.storage.factory import identity_of, open_backend, open_tiers

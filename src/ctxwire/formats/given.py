@@ -100,6 +100,8 @@ def check_system(system: object) -> str | list[Body] | None:
         return system
     if not isinstance(system, list | tuple):
         raise InvalidInput(f"system must be a str or a list of text blocks, not {type(system).__name__}.")
+    if not system:
+        return []
     copy: list[Body] = from_json(to_json([dump("A block of system", block) for block in system]))
     for body, format in _system_bodies(copy):
         if body["role"] not in SYSTEM_ROLES:

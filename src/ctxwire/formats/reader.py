@@ -42,10 +42,12 @@ def check_shape(body: Body) -> Format:
         raise InvalidInput(f"A message's role must be one of {', '.join(ROLES)}, not {role!r:.40}.")
 
     content = body.get("content")
+    if len(body) == 2 and type(content) is str and role != "tool":
+        return "chat"
     if content is None and role not in ("assistant", "function"):
         what = f"An item of type {kind!r:.40} is not supported. " if kind not in (None, "message") else ""
         raise InvalidInput(f"{what}A {role} message needs content.")
-    parts = [] if isinstance(content, str | None) else _checked_parts(content)
+    parts = [] if isinstance(content, str) or content is None else _checked_parts(content)
     calls = body.get("tool_calls")
     if calls is not None and not (role == "assistant" and _is_list_of_dicts_with(calls, "id")):
         raise InvalidInput("tool_calls belongs on an assistant message, as a list of calls that each have an id.")

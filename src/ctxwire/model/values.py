@@ -5,6 +5,10 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import methodcaller
 from typing import Any
 
 import pydantic_core
@@ -20,8 +24,11 @@ _ENCODERS = {
     sort_keys: json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
     for sort_keys in (False, True)
 }
-# The quick encoder is tried on dicts that nest so deep, which is enough for a plain message within a dict.
-_QUICK_DEPTH = 2
+# The quick encoder is tried on dicts that nest so deep, which is enough for an answer's entry with its usage.
+_QUICK_DEPTH = 4
+# Between these, both encoders write a number without an exponent, and so alike.
+_LEAST_PLAIN_NUMBER = 1e-3
+_MOST_PLAIN_NUMBER = 1e15
 
 
 def check_name(what: str, name: object) -> None:
@@ -35,7 +42,7 @@ def check_count(what: str, count: object, *, error: type[CtxwireError] = Invalid
 
 
 def check_number(what: str, number: object, *, least: float = 0, error: type[CtxwireError] = InvalidInput) -> None:
-    if not isinstance(number, int | float) or isinstance(number, bool) or not least <= number < math.inf:
+    if not isinstance(number, (int, float)) or isinstance(number, bool) or not least <= number < math.inf:
         raise error(f"{what} must be a number, {least} or more, not {number!r:.80}.")
 
 
@@ -52,7 +59,7 @@ def to_json(value: object, *, sort_keys: bool = False, checked: bool = True) -> 
     """Writes compact UTF-8 JSON, or raises InvalidInput. If it is `checked`, `from_json` is sure to read it."""
     try:
         # This encoder is several times as quick, but would turn dates, sets and bytes into JSON without a word.
-        if not sort_keys and _is_only_text(value, depth=_QUICK_DEPTH):
+        if not sort_keys and _is_plain(value, _QUICK_DEPTH):
             return pydantic_core.to_json(value)
         encoded = _ENCODERS[sort_keys].encode(value).encode()
         # The reader nests less deeply than the writer, and one unreadable entry would block every read.
@@ -63,16 +70,29 @@ def to_json(value: object, *, sort_keys: bool = False, checked: bool = True) -> 
     return encoded
 
 
-def _is_only_text(value: object, depth: int) -> bool:
-    """Says whether the value is a text, or has only texts in dicts that nest at most so deep."""
-    if type(value) is not dict or depth == 0:
-        return type(value) is str
-    for name, part in value.items():
-        if type(name) is not str:
-            return False
-        if type(part) is not str and not _is_only_text(part, depth - 1):
-            return False
-    return True
+def dicts_to_json(dicts: Sequence[Mapping[str, Any]]) -> bytes:
+    """Returns what `to_json` does unchecked, and is much quicker for a list of dicts that have only texts."""
+    if set(map(type, dicts)) == {dict}:
+        keys = chain.from_iterable(dicts)
+        values = chain.from_iterable(map(methodcaller("values"), dicts))
+        if set(map(type, chain(keys, values))) == {str}:
+            # If a text is not valid Unicode, `to_json` says so.
+            with suppress(ValueError):
+                return pydantic_core.to_json(dicts)
+    return to_json(dicts, checked=False)
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    """Says whether the value has only texts, ordinary numbers and the like, in dicts that nest at most so deep."""
+    kind = type(value)
+    if kind is dict and depth:
+        for name, part in value.items():
+            if type(name) is not str or not (type(part) is str or _is_plain(part, depth - 1)):
+                return False
+        return True
+    if kind is int or kind is float:
+        return not value or _LEAST_PLAIN_NUMBER <= abs(value) < _MOST_PLAIN_NUMBER
+    return kind is str or kind is bool or value is None
 
 
 def from_json(encoded: bytes) -> Any:

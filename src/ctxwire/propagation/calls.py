@@ -1,6 +1,6 @@
 """Decides which headers one outgoing call has, for every kind of client."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from ctxwire.propagation.arrivals import as_text
@@ -55,7 +55,7 @@ class Call:
             add_done_callback(lambda _: end())
 
 
-def replaced_by(added: Mapping[str, str]) -> set[str]:
+def replaced_by(added: Iterable[str]) -> set[str]:
     """Returns, in lower case, the names of the headers that must make way for these."""
     names = {name.lower() for name in added}
     if "traceparent" in names:

@@ -20,8 +20,8 @@ class SignedIdentity:
     tenant_id: Name
     trace_id: HeaderValue
     request_id: HeaderValue
-    iat: int | float | None = None
-    exp: int | float
+    iat: float | int | None = None
+    exp: float | int
     app_id: Name | None = None
     scenario_id: Name | None = None
     session_id: Name | None = None

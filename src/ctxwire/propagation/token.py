@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from pydantic.alias_generators import to_camel
 
 from ctxwire.errors import InvalidToken
-from ctxwire.model.identity import CHILD_MARK, ID_PATTERN, ID_WITH_CHILDREN
+from ctxwire.model.identity import CHILD_MARK, ID_PATTERN, ID_WITH_CHILDREN, Address
 
 CONTEXT_HEADER_PREFIX = "x-ai-context-"
 TOKEN_HEADER = "X-AI-Context-Token"
@@ -26,7 +26,8 @@ DEFAULT_LEEWAY = 30.0
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 # These claims are copied into headers, so they must be safe there.
 HeaderValue = Annotated[str, Field(pattern=r"^[!-~]{1,128}$")]
-CLAIMS_CONFIG = ConfigDict(alias_generator=to_camel, strict=True, allow_inf_nan=False)
+# Most values are new with each request, so caching them would only cost.
+CLAIMS_CONFIG = ConfigDict(alias_generator=to_camel, strict=True, allow_inf_nan=False, cache_strings=False)
 
 
 class Claims(Protocol):
@@ -69,8 +70,9 @@ class ContextToken:
     trace_id: HeaderValue
     request_id: HeaderValue
     context_version: Annotated[int, Field(ge=0)]
-    iat: int | float | None = None
-    exp: int | float | None = None
+    # A float is first, since it is the usual one and the types are tried in order.
+    iat: float | int | None = None
+    exp: float | int | None = None
     app_id: Name | None = None
     scenario_id: Name | None = None
     session_id: Name | None = None
@@ -88,19 +90,17 @@ class ContextToken:
 
 
 _validate = TypeAdapter(ContextToken).validator.validate_json
-# With binascii, since the base64 module's wrappers cost as much again, on every request.
-_TO_URL = bytes.maketrans(b"+/", b"-_")
-_FROM_URL = bytes.maketrans(b"-_", b"+/")
 
 
+# These two use binascii, since the base64 module's wrappers cost as much again, on every request.
 def encode_base64url(data: bytes) -> str:
-    return binascii.b2a_base64(data).translate(_TO_URL, b"=\n").decode()
+    return binascii.b2a_base64(data).rstrip(b"=\n").replace(b"+", b"-").replace(b"/", b"_").decode()
 
 
 def decode_base64url(text: str) -> bytes:
     bare = text.encode().rstrip(b"=")
-    padding = b"=" * (-len(bare) % 4)
-    return binascii.a2b_base64(bare.translate(_FROM_URL) + padding, strict_mode=True)
+    padded = bare.replace(b"-", b"+").replace(b"_", b"/") + b"=" * (-len(bare) % 4)
+    return binascii.a2b_base64(padded, strict_mode=True)
 
 
 def check_size(encoded: str, signature: str = "") -> None:
@@ -128,8 +128,13 @@ def decode_token(encoded: str, signature: str) -> ContextToken:
         if not ID_WITH_CHILDREN.fullmatch(child_id):
             raise InvalidToken("The name of a child, after the context token, has the wrong form.")
         object.__setattr__(token, "conversation_id", child_id)
-    object.__setattr__(token, "_wire", (encoded, signature))
+    token.__dict__["_wire"] = encoded, signature
     return token
+
+
+def address_of(token: ContextToken) -> Address:
+    """Returns the address of the conversation that a context token names."""
+    return Address(token.tenant_id, token.user_id, token.app_id, token.scenario_id, token.conversation_id)
 
 
 def token_within(token: ContextToken, conversation_id: str) -> ContextToken:
@@ -148,10 +153,10 @@ def has_expired(claims: Claims, leeway: float) -> bool:
 
 def check_validity(claims: Claims, noun: str, audience: str | None, leeway: float, grace: float = 0) -> None:
     """Raises InvalidToken unless the credential, which the message calls `noun`, is good here and now."""
-    if has_expired(claims, leeway + grace):
+    now = time.time()
+    if claims.exp is not None and now - leeway - grace >= claims.exp:
         raise InvalidToken(f"The {noun} has expired.")
-    if claims.iat is not None and claims.iat > time.time() + leeway:
+    if claims.iat is not None and claims.iat > now + leeway:
         raise InvalidToken(f"The {noun} was issued in the future. Check the servers' clocks.")
-    audiences = claims.aud if isinstance(claims.aud, tuple) else (claims.aud,)
-    if audience not in audiences:
+    if audience != claims.aud and not (isinstance(claims.aud, tuple) and audience in claims.aud):
         raise InvalidToken(f"The {noun} is meant for another audience.")

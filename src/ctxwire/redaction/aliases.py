@@ -16,6 +16,7 @@ _CANDIDATES = (re.compile(r"[+(]?\d[\d ().-]{5,30}\d"), re.compile(r"\d{7,}"), r
 _SELF_EVIDENT = ("EMAIL", "IBAN", "CHINESE_ID")
 # An alias has a name of up to 64 characters, an underscore, a tag and two brackets.
 _LONGEST_ALIAS = 64 + 1 + TAG_LETTERS + 2
+_TO_LETTERS = bytes(ord(ascii_lowercase[byte % len(ascii_lowercase)]) for byte in range(256))
 
 
 class Aliases:
@@ -110,4 +111,4 @@ def without_tags(text: str) -> str:
 def keyed_digest(key: bytes, text: str, length: int) -> str:
     """Returns a digest in letters, since digits could be taken for personal data again."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), key=key, digest_size=length).digest()
-    return "".join(ascii_lowercase[byte % len(ascii_lowercase)] for byte in digest)
+    return digest.translate(_TO_LETTERS).decode()

@@ -1,5 +1,6 @@
 """Stored values: one byte that names the form, then JSON, compressed if it is large."""
 
+import threading
 from typing import Any
 
 import zstandard
@@ -17,9 +18,20 @@ _COMPRESS_FROM = 1024
 _HEADER_BYTES = 18
 
 
+class _PerThread(threading.local):
+    """Setting one of these up takes longer than most values do, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor()
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _PerThread()
+
+
 def pack(encoded_json: bytes, *, is_newer: bool = False) -> bytes:
     form = _PLAIN if len(encoded_json) < _COMPRESS_FROM else _ZSTD
-    payload = encoded_json if form == _PLAIN else zstandard.compress(encoded_json)
+    payload = encoded_json if form == _PLAIN else _zstd.compressor.compress(encoded_json)
     return (form.upper() if is_newer else form) + payload
 
 
@@ -35,4 +47,4 @@ def unpack(stored: bytes) -> Any:
     payload = stored[1:]
     if form not in _FORMS:
         raise StoreUnavailable(f"A stored value has the unknown form {form!r}. A newer ctxwire may have written it.")
-    return from_json(payload if form.lower() == _PLAIN else zstandard.decompress(payload))
+    return from_json(payload if form.lower() == _PLAIN else _zstd.decompressor.decompress(payload))

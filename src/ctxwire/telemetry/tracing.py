@@ -79,11 +79,12 @@ class Trace(NamedTuple):
 
         A span that is recorded is named as it is, or the next service's would hang from a span that nobody has.
         """
-        recorded = self.recording()
-        if recorded:
-            return recorded
-        position = self.active() or self
-        return position._replace(span_id=_span_id())
+        current = otel.get_current_span()
+        active = None if current is otel.INVALID_SPAN else self.active()
+        if active and current.is_recording():
+            return active
+        position = active or self
+        return type(self)(position.trace_id, _span_id(), position.flags, position.state)
 
     def headers(self) -> dict[str, str]:
         headers = {

@@ -40,7 +40,7 @@ class Index:
     def holders(self, keys: Sequence[bytes]) -> Array:
         """Returns how many passages hold each term."""
         wanted = np.array(keys, TERM)
-        counts = np.bincount(self._live.hits(keys, len(self.rows) - self._firsts[-1]).terms, minlength=len(keys))
+        counts = np.array(self._live.holders(keys, len(self.rows) - self._firsts[-1]), int)
         for segment in self._segments:
             starts, ends = segment.spans(wanted)
             counts += ends - starts

@@ -1,7 +1,7 @@
 """The part of an index that still grows."""
 
 from array import array
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +14,7 @@ _FILED_BYTES = 4
 # These estimate memory: one more number in an array, and a new term with its array and its entries.
 _BYTES_PER_OCCURRENCE = 5
 _BYTES_PER_TERM = 220
+_NOWHERE = array("I")
 
 
 def keys_of(terms: Sequence[str]) -> list[bytes]:
@@ -49,6 +50,11 @@ class Postings:
         """`start` has at least _FILED_BYTES."""
         return [key for key in self._by_start.get(start[:_FILED_BYTES], ()) if key.startswith(start)]
 
+    def holders(self, keys: Sequence[bytes], below: int) -> list[int]:
+        """Returns how many of the places under `below` hold each term."""
+        found = [self._holders.get(key, _NOWHERE) for key in keys]
+        return [len(set(places[: bisect_left(places, below)])) for places in found]
+
     def hits(self, keys: Sequence[bytes], below: int) -> Hits:
         """Returns those of the places under `below`."""
         # As bytes, since an array that NumPy looks at cannot grow.
@@ -57,10 +63,11 @@ class Postings:
         terms = np.repeat(np.arange(len(keys)), [len(each) // places.itemsize for each in found])
         is_new = np.ones(len(places), bool)
         is_new[1:] = (places[1:] != places[:-1]) | (terms[1:] != terms[:-1])
-        firsts = np.flatnonzero(is_new)
-        counts = np.diff(firsts, append=len(places))
+        firsts = is_new.nonzero()[0]
+        counts = np.bincount(is_new.cumsum())[1:]
         kept = places[firsts] < below
-        return Hits(terms[firsts][kept], places[firsts][kept].astype(int), counts[kept])
+        firsts = firsts[kept]
+        return Hits(terms[firsts], places[firsts].astype(int), counts[kept])
 
     def frozen(self, rows: Rows) -> Segment:
         keys = sorted(self._holders.copy())

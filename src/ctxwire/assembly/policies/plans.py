@@ -74,6 +74,8 @@ class Plans:
 
     def choose(self, given: str | Policy | Plan | None, conversation: str) -> tuple[str, Plan]:
         """Returns the name and the plan that is given or named, or else that the conversation is assigned to."""
+        if given is None and len(self._plans) == 1:
+            return next(iter(self._plans.items()))
         if given is None:
             given = max(self._plans, key=lambda name: _draw(name, conversation, self._plans[name].weight))
         if not isinstance(given, str):

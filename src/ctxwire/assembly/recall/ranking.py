@@ -1,5 +1,6 @@
 """Orders passages by how likely each is to hold what a query needs, for its tokens."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from ctxwire.assembly.index.rows import USER, Rows
 from ctxwire.assembly.index.segment import Array
 from ctxwire.assembly.recall import weights
 from ctxwire.assembly.recall.search import Search
-from ctxwire.assembly.recall.signals import gather_signals
+from ctxwire.assembly.recall.signals import Signals, gather_signals
 
 # A longer message is worth recalling in part. A tool's result is always compressed, so it is priced at no more.
 LONG_TOKENS = 300
@@ -52,8 +53,7 @@ def rank(search: Search) -> Ranking:
         return Ranking([], [], [], [])
     places, signals = gather_signals(search)
     rows = search.rows.take(places)
-    all_weights = weights.FITTED | weights.JUDGED
-    odds = np.sum([weight * signals[name] for name, weight in all_weights.items()], axis=0)
+    odds = _weighted(signals, weights.FITTED | weights.JUDGED).sum(axis=0)
     likelihood = np.minimum(odds - np.logaddexp.reduce(odds), np.log(_MOST_LIKELIHOOD))
     is_earlier = places < search.window
     earlier_coverage = signals["coverage"] * is_earlier
@@ -63,16 +63,22 @@ def rank(search: Search) -> Ranking:
     for_tokens = likelihood - np.log(price + 1.0)
     for_tokens[_latest_statement(rows, earlier_coverage)] = np.inf
 
-    evidence = np.clip(np.max([share * signals[name] for name, share in _EVIDENCE.items()], axis=0), 0, 1)
+    evidence = np.minimum(_weighted(signals, _EVIDENCE).max(axis=0, initial=0), 1)
     is_long = (price > LONG_TOKENS) & is_earlier & (likelihood >= np.log(_LEAST_LIKELIHOOD_OF_A_PART))
     order = _best_first(for_tokens) if evidence.any() else np.arange(0)
     long = [at for at in _best_first(likelihood) if is_long[at]] if is_long.any() else []
     return Ranking(places[order].tolist(), evidence[order].tolist(), _lasting(search), places[long].tolist())
 
 
+def _weighted(signals: Signals, by_name: Mapping[str, float]) -> Array:
+    """Returns a row for each of the named signals, times its weight."""
+    rows: Array = np.array([signals[name] for name in by_name], float) * np.array([*by_name.values()])[:, None]
+    return rows
+
+
 def _best_first(values: Array) -> Array:
     """Of two that are equal, the later is first."""
-    return np.argsort(values, kind="stable")[::-1]
+    return values.argsort(kind="stable")[::-1]
 
 
 def _clear_matches(coverage: Array, roles: Array) -> list[int]:

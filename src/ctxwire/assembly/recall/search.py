@@ -14,7 +14,7 @@ from ctxwire.assembly.recall.query import Weights
 from ctxwire.ranking import LENGTH_WEIGHT, SATURATION
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Search:
     index: Index
     query: str

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import date
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,9 +17,25 @@ from ctxwire.words import terms
 Signals = dict[str, Array]
 
 # A subject lasts a while, so a match lends something to the passages at these distances after it.
-_SAME_SUBJECT = {distance: 1 - abs(distance) / 16 for distance in range(-9, 13) if distance}
-_JUST_AFTER = {distance: 0.85**distance for distance in range(1, 8)}
-_JUST_BEFORE = {-distance: 0.8**distance for distance in range(1, 5)}
+_DISTANCES = np.array([distance for distance in range(-9, 13) if distance])
+
+
+class _Shares(NamedTuple):
+    """What a match lends at some of the _DISTANCES, and which of those they are."""
+
+    values: Array
+    columns: slice
+
+    @classmethod
+    def of(cls, by_distance: dict[int, float]) -> Self:
+        first = _DISTANCES.tolist().index(min(by_distance))
+        return cls(np.array(list(by_distance.values()), np.float32), slice(first, first + len(by_distance)))
+
+
+_SAME_SUBJECT = _Shares.of({distance: 1 - abs(distance) / 16 for distance in _DISTANCES.tolist()})
+_JUST_AFTER = _Shares.of({distance: 0.85**distance for distance in range(1, 8)})
+_JUST_BEFORE = _Shares.of({distance: 0.8**-distance for distance in range(-4, 0)})
+_NEXT = _Shares.of({1: 1})
 _RECENCY_DECAY = 0.8
 # The weights were fitted on chats that are up to so uneven, and beyond that would count a match against a passage.
 _MOST_BREVITY = 1.25
@@ -70,7 +87,7 @@ def gather_signals(search: Search) -> tuple[Array, Signals]:
     feedback = _sparse(search.feedback, places)
     meaning = _sparse(search.similarity, places) + _MEANING_SHARE_OF_NEXT * _sparse(search.similarity, places - 1)
     signals = {
-        **_by_words(search, places, lenders),
+        **_by_words(search, places, rows, lenders),
         "in the period": in_period[places],
         "soon after": soon_after[places],
         "meaning": meaning,
@@ -81,7 +98,8 @@ def gather_signals(search: Search) -> tuple[Array, Signals]:
     # With a wordy assistant, the facts are in the few words of the user, and a subject lasts only a turn.
     brevity = _brevity(search.rows)[rows["role"]]
     when_brief = {f"{name}, if brief": brevity * signals[name] for name in _BY_BREVITY}
-    when_uneven = {f"{name}, if uneven": np.abs(brevity) * signals[name] for name in _BY_UNEVENNESS}
+    unevenness = np.abs(brevity)
+    when_uneven = {f"{name}, if uneven": unevenness * signals[name] for name in _BY_UNEVENNESS}
     return places, signals | {"brevity": brevity} | when_brief | when_uneven
 
 
@@ -96,15 +114,14 @@ def best_places(scores: Array, count: int) -> Array:
 def _candidates(search: Search, matches: Array, lenders: Array, dated: Array) -> Array:
     if search.length <= _MOST_VALUED_WHOLE:
         return np.arange(search.length)
-    neighbours = (lenders[:, None] + np.array(list(_SAME_SUBJECT))).ravel()
+    neighbours = (lenders[:, None] + _DISTANCES).ravel()
     marked = np.array([*search.similarity, *search.feedback], int)
     newest = np.arange(search.window - _NEWEST_VALUED, min(search.window + _NEWEST_VALUED, search.length))
     places = np.concatenate([matches, neighbours, dated, marked, marked + 1, newest])
     return np.flatnonzero(np.bincount(places[(places >= 0) & (places < search.length)]) > 0)
 
 
-def _by_words(search: Search, places: Array, lenders: Array) -> Signals:
-    rows = search.rows.take(places)
+def _by_words(search: Search, places: Array, rows: Rows, lenders: Array) -> Signals:
     scores = search.scores[places]
     # The window repeats the words of a follow-up, and must not set the scale for the passages before it.
     is_earlier = places < search.window
@@ -136,25 +153,29 @@ def _by_words(search: Search, places: Array, lenders: Array) -> Signals:
     terms, lender = np.nonzero(by_term[:, position[lenders]] * ~is_common[:, None])
     lending = position[lenders][lender]
 
-    def lent(shares: dict[int, float], strengths: Array) -> Array:
-        distances = np.array(list(shares))
-        to = np.clip(lending[:, None] + distances, 0, len(places) - 1)
-        is_near = (places[to] - places[lending, None] == distances) & (
-            rows["source"][to] == rows["source"][lending, None]
-        )
-        given = strengths[:, None] * np.array(list(shares.values()), np.float32) * is_near
+    # Where each lender's neighbours are among the candidates, if they are there at all.
+    sources = rows["source"]
+    to = np.minimum(np.maximum(lending[:, None] + _DISTANCES, 0), len(places) - 1)
+    is_near = (places[to] - places[lending, None] == _DISTANCES) & (sources[to] == sources[lending, None])
+    cells = terms[:, None] * len(places) + to
+    lacks_term = by_term == 0
+
+    def lent(shares: _Shares, strengths: Array) -> Array:
+        given = strengths[:, None] * shares.values * is_near[:, shares.columns]
         most = np.zeros(by_term.size, np.float32)
-        np.maximum.at(most, (terms[:, None] * len(places) + to).ravel(), given.ravel())
-        total: Array = (most.reshape(by_term.shape) * (by_term == 0)).sum(axis=0, dtype=float)
+        np.maximum.at(most, cells[:, shares.columns].ravel(), given.ravel())
+        total: Array = (most.reshape(by_term.shape) * lacks_term).sum(axis=0, dtype=float)
         return np.minimum(total, 1)
 
     def of_neighbour(values: Array, distance: int) -> Array:
-        is_there = (np.roll(places, -distance) == places + distance) & (
-            np.roll(rows["source"], -distance) == rows["source"]
-        )
-        shifted: Array = np.roll(values, -distance) * is_there
+        earlier, later = slice(None, -abs(distance)), slice(abs(distance), None)
+        is_there = (places[later] - places[earlier] == abs(distance)) & (sources[later] == sources[earlier])
+        own, other = (earlier, later) if distance > 0 else (later, earlier)
+        shifted = np.zeros(len(values), values.dtype)
+        shifted[own] = values[other] * is_there
         return shifted
 
+    asks = rows["signs"] & signs.ASKS > 0
     strengths = by_term[terms, lending]
     return {
         "match": match,
@@ -165,21 +186,21 @@ def _by_words(search: Search, places: Array, lenders: Array) -> Signals:
         "same subject": lent(_SAME_SUBJECT, strengths),
         "just after": lent(_JUST_AFTER, strengths),
         "just before": lent(_JUST_BEFORE, strengths),
-        "answers a match": lent({1: 1}, strengths * (rows["signs"][lending] & signs.ASKS > 0)),
+        "answers a match": lent(_NEXT, strengths * asks[lending]),
         "goes on from a match": of_neighbour(in_role, -2),
         "led to a match": of_neighbour(in_role, 1) * (rows["role"] == USER),
-        "follows a question": of_neighbour(rows["signs"] & signs.ASKS > 0, -1),
+        "follows a question": of_neighbour(asks, -1),
     }
 
 
 def _by_wording(rows: Rows, query: str, search: Search) -> Signals:
-    said = set(terms(query))
+    said = set(terms(query)) if search.speakers else set()
     named = [speaker_code(name) for name in search.speakers if not said.isdisjoint(terms(name))]
     roles = [role for role, pattern in _SAID_BY.items() if pattern.search(query)]
     tells_time = rows["signs"] & signs.TELLS_TIME > 0
     return {
-        "named speaker": np.isin(rows["speaker"], named),
-        "named role": np.isin(rows["role"], roles),
+        "named speaker": _is_among(rows["speaker"], named),
+        "named role": _is_among(rows["role"], roles),
         "tells a time": tells_time,
         "answers when": tells_time * bool(_ASKS_WHEN.search(query)),
         "asks": rows["signs"] & signs.ASKS > 0,
@@ -191,6 +212,10 @@ def _by_wording(rows: Rows, query: str, search: Search) -> Signals:
     }
 
 
+def _is_among(values: Array, wanted: list[int]) -> Array:
+    return np.isin(values, wanted) if wanted else np.zeros(len(values), bool)
+
+
 def _brevity(rows: Rows) -> Array:
     """Returns for each role how much shorter its messages are than most, as a logarithm. It is 0 between equals."""
     # The last ones say enough.
@@ -200,7 +225,8 @@ def _brevity(rows: Rows) -> Array:
     counts = np.bincount(roles, minlength=4)
     means = (np.bincount(roles, rows["tokens"][is_spoken], 4) + 1) / (counts + 1)
     half = np.log(means[ASSISTANT] / means[USER]) / 2 if counts[USER] and counts[ASSISTANT] else 0
-    return np.clip([half, -half, 0, 0], -_MOST_BREVITY, _MOST_BREVITY)
+    half = min(max(half, -_MOST_BREVITY), _MOST_BREVITY)
+    return np.array([half, -half, 0, 0], float)
 
 
 def _periods(search: Search) -> tuple[Array, Array]:

@@ -58,7 +58,7 @@ class Broadcast:
         self.draft_id = secrets.token_urlsafe(9)
         self.is_stopped = False
         self._log = log
-        self._on_stop = on_stop
+        self._on_stop: Callable[[], object] | None = on_stop
         self._work = ENCLOSING_WORK.get()
         self._began = self._work.began if self._work and not self._work.task.done() else time.monotonic()
         # Its words are as old as a token from this moment, so an erasure refuses them.
@@ -97,6 +97,8 @@ class Broadcast:
         """Ends the beats, so that none can bring the draft back after the answer's write."""
         self._is_over = True
         self._timer.cancel()
+        # It mostly refers back to this, which would leave the whole request to the garbage collector.
+        self._on_stop = None
         if self._beating:
             await asyncio.wait([self._beating])
 
@@ -134,6 +136,7 @@ class Broadcast:
             return
         if self._echo.is_stopped:
             self.is_stopped = True
+            assert self._on_stop
             self._on_stop()
             if self._work:
                 self._work.is_stopped = True

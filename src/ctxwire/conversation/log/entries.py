@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any, NamedTuple
 
 from ctxwire.conversation.log.attachments import put_stand_ins, take_data_out
@@ -147,16 +146,15 @@ class Change:
 
     def seal(self) -> Sequence[bytes]:
         """Returns the entries as they are stored. It counts their tokens, and completes `effects`."""
-        if self._messages:
-            of_pieces = iter(_O200K.messages([piece for pieces in self._messages.values() for piece in pieces]))
-            counts = [sum(islice(of_pieces, len(pieces))) for pieces in self._messages.values()]
-            self.effects["tokens"] = sum(counts)
-            for index, tokens in zip(self._messages, counts, strict=True):
-                # Spliced into the JSON, since all messages are counted in one call, after they were encoded.
-                self._entries[index] = b'%b,"tokens":%d}' % (self._entries[index][:-1], tokens)
+        for index, pieces in self._messages.items():
+            tokens = sum(map(_O200K.message, pieces))
+            self.effects["tokens"] = self.effects.get("tokens", 0) + tokens
+            # Spliced into the JSON, since a message is counted only once it is known to be within the limits.
+            self._entries[index] = b'%b,"tokens":%d}' % (self._entries[index][:-1], tokens)
         packed = [pack(entry, is_newer=index in self._newer) for index, entry in enumerate(self._entries)]
-        self.effects["size"] = sum(map(len, packed)) + sum(map(len, self.artifacts.values()))
+        self.effects["size"] = sum(map(len, packed))
         if self.artifacts:
+            self.effects["size"] += sum(map(len, self.artifacts.values()))
             self.effects["artifacts"] = list(self.artifacts)
         return packed
 

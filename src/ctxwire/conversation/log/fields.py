@@ -104,7 +104,9 @@ async def read_documents(log: Log, page: Page | None) -> list[Document]:
 
 def section(page: Page | None, prefix: str) -> dict[str, Any]:
     """Returns the fields whose names begin with `prefix`, by the rest of their names."""
-    names = sorted(name for name in page.fields if name.startswith(prefix)) if page else []
+    if not (page and page.fields):
+        return {}
+    names = sorted(name for name in page.fields if name.startswith(prefix))
     values = {name.removeprefix(prefix): value_of(page, name) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 

@@ -163,8 +163,10 @@ class Lease:
             await asyncio.wait([self._renewal])
 
     def _cancel_renewal(self) -> None:
-        for pending in filter(None, [self._timer, self._renewal]):
-            pending.cancel()
+        if self._timer:
+            self._timer.cancel()
+        if self._renewal:
+            self._renewal.cancel()
 
     async def _release(self) -> None:
         await self._stop_renewing()

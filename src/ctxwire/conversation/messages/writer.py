@@ -10,12 +10,12 @@ from pydantic import BaseModel
 from ctxwire.conversation.log.entries import check_datetime
 from ctxwire.conversation.log.log import Log
 from ctxwire.conversation.prompts import answered, reply_use
-from ctxwire.conversation.runtime.threads import is_large, run
+from ctxwire.conversation.runtime.threads import LARGE, is_large, run
 from ctxwire.errors import InvalidInput
 from ctxwire.formats.answers.objects import dump
 from ctxwire.formats.apart import find_large_data
 from ctxwire.formats.given import Appendable, Given, check_messages
-from ctxwire.formats.neutral import NeutralMessage
+from ctxwire.formats.neutral import Body, NeutralMessage
 from ctxwire.formats.reader import is_only_text, read
 from ctxwire.formats.stored import Message
 from ctxwire.formats.tool_calls import ToolCall, calls_in
@@ -103,8 +103,7 @@ async def write(
                 details |= _details_of(message.original)
             change.add_message(bodies[place], message.format, metadata=metadatas[place], **details)
 
-    has_data = any(any(find_large_data(body)) for body in bodies if not is_only_text(body))
-    await run(add_all, in_thread=has_data or is_large(bodies))
+    await run(add_all, in_thread=_is_slow_to_add(bodies))
     version, replayed, write_id = await log.commit(change, key=key, expect_version=expect_version)
     if is_counting() and rewind_to is None and not replayed:
         await reply_use.after_append(log, change.messages, version)
@@ -120,6 +119,12 @@ async def prompt_answered_by(log: Log, messages: Sequence[Given]) -> dict[str, A
     """Returns what to store of the last prompt, if these messages begin with its answer."""
     answers = _answers_among(messages)
     return await answered.prompt_of(log, list(answers.values()), {}) if 0 in answers else None
+
+
+def _is_slow_to_add(bodies: Sequence[Body]) -> bool:
+    if len(bodies) == 1 and is_only_text(bodies[0]):
+        return len(bodies[0]["content"]) >= LARGE
+    return is_large(bodies) or any(any(find_large_data(body)) for body in bodies if not is_only_text(body))
 
 
 def _metadata_of(message: Given, shared: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ctxwire.assembly.policies.base import Policy
 from ctxwire.assembly.policies.plans import Plan
-from ctxwire.assembly.prompt import Budget, Without
+from ctxwire.assembly.prompt import NOTHING_WITHHELD, Budget, Without
 from ctxwire.assembly.result import Overhead
 from ctxwire.counting import Encoding, TokenCounter
 from ctxwire.errors import InvalidInput
@@ -16,10 +16,8 @@ from ctxwire.formats.neutral import Body
 from ctxwire.model.header import Document, documents_by_id
 from ctxwire.model.values import check_count, check_text, from_json, to_json
 
-_NOTHING = Without()
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Request:
     """The arguments of `Conversation.assemble`. Raises InvalidInput if one has the wrong type or range."""
 
@@ -32,7 +30,7 @@ class Request:
     policy: str | Policy | Plan | None
     model: str | None
     encoding: Encoding | None
-    without: Without = _NOTHING
+    without: Without = NOTHING_WITHHELD
     memory: bool = False
 
     def __post_init__(self) -> None:
@@ -70,10 +68,10 @@ class Request:
         if definitions:
             # The round trip refuses what is not JSON, and makes a copy that the caller cannot change.
             definitions = from_json(to_json(definitions))
-        by_id = documents_by_id(documents or ())
-        return cls(system=check_system(system), tools=definitions, documents=list(by_id.values()), **rest)
+        distinct = list(documents_by_id(documents).values()) if documents else []
+        return cls(system=check_system(system), tools=definitions, documents=distinct, **rest)
 
 
 def _check_iterable(name: str, given: object) -> None:
-    if not isinstance(given, Iterable | None):
+    if given is not None and not isinstance(given, Iterable):
         raise InvalidInput(f"{name} must be a list, not {type(given).__name__}.")

@@ -4,7 +4,6 @@ import base64
 import time
 from typing import Any
 
-from ctxwire.conversation.conversation import address_of
 from ctxwire.conversation.log.entries import Author, minted_at
 from ctxwire.conversation.log.log import Log, LogStore
 from ctxwire.conversation.runtime.threads import LARGE, is_large, run
@@ -16,6 +15,7 @@ from ctxwire.model.identity import Address
 from ctxwire.model.values import check_name, from_json, to_json
 from ctxwire.propagation.carriers import extract, inject
 from ctxwire.propagation.keyring import Keyring
+from ctxwire.propagation.token import address_of
 from ctxwire.storage.codec import pack, unpack, unpacked_size
 
 # An envelope has `headers`, `service`, `key`, `transient_budget`, `details`, and the result as `text` or `base64`.

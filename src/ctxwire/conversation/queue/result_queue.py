@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
-from ctxwire.conversation.conversation import address_of
 from ctxwire.conversation.log.entries import minted_at, to_datetime
 from ctxwire.conversation.queue import envelopes
 from ctxwire.conversation.queue.worker import Worker
@@ -21,7 +20,7 @@ from ctxwire.model.messages import ResultStatus
 from ctxwire.model.values import check_count, check_number
 from ctxwire.propagation.context import current_token
 from ctxwire.propagation.keyring import Keyring, given_or_from_env
-from ctxwire.propagation.token import DEFAULT_LEEWAY, has_expired
+from ctxwire.propagation.token import DEFAULT_LEEWAY, address_of, has_expired
 from ctxwire.storage.factory import open_stream
 from ctxwire.storage.names import address_text, parse_address
 

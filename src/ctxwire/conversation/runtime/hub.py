@@ -97,7 +97,7 @@ class Hub:
 
     def nudge(self, name: str) -> None:
         """Has this loop's poller look at a conversation now, if it follows that."""
-        poller = self._pollers.get(asyncio.get_running_loop())
+        poller = self._pollers.get(asyncio.get_running_loop()) if self._pollers else None
         if poller and name in poller.channels:
             poller.channels[name].due = 0
             poller.nudged.set()

@@ -12,12 +12,13 @@ _running: set[asyncio.Task[None]] = set()
 
 def once_shielded(work: Callable[[], Coroutine[Any, Any, None]]) -> Callable[[], Awaitable[None]]:
     """Returns a function that starts `work` at its first call, and waits for it at every call."""
-    task: asyncio.Task[None] | None = None
+    # The work makes way for its task, since it mostly refers to whoever keeps this function.
+    task: Callable[[], Coroutine[Any, Any, None]] | asyncio.Task[None] = work
 
     async def run() -> None:
         nonlocal task
-        if task is None:
-            task = asyncio.create_task(work())
+        if callable(task):
+            task = asyncio.create_task(task())
             _running.add(task)
             task.add_done_callback(_running.discard)
         # Starlette cancels through anyio, which cancels again at every await. asyncio cancels once.

@@ -20,13 +20,15 @@ _CLIENT_FIELDS = {
 # Only these lead to messages and parts. Elsewhere, as in a tool's input, "parsed" is the user's own word.
 _CONTAINERS = ("choices", "message", "content", "tool_calls", "response", "output", "item", "part", "content_block")
 
+_ONLY_TEXT = frozenset([str])
+
 
 def dump(what: str, value: object) -> dict[str, Any]:
     """Copies a mapping or an SDK's object, with all objects in it, and leaves out what the SDK added on the client.
 
     Raises InvalidInput for anything else. Whether the values are JSON is for the writer to check.
     """
-    if type(value) is dict and all(type(part) is str for part in value.values()):
+    if type(value) is dict and _ONLY_TEXT.issuperset(map(type, value.values())):
         return value.copy()
     if not isinstance(value, Mapping | BaseModel):
         raise InvalidInput(f"{what} must be a dict or an SDK's object, not {type(value).__name__}.")

@@ -1,6 +1,6 @@
 """Stands before every endpoint, and finds out who is calling and for whom."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -27,6 +27,10 @@ from ctxwire.telemetry.tracing import Trace
 
 # In the scope: the headers as the caller sent them, with the context headers that the middleware drops.
 _SENT = "ctxwire.sent_headers"
+_DECODERS: dict[bytes, Callable[[str], Credential]] = {
+    TOKEN_HEADER.lower().encode(): lambda encoded: decode_token(encoded, ""),
+    IDENTITY_HEADER.lower().encode(): decode_identity,
+}
 
 
 class Entrance(GatewayMiddleware):
@@ -151,12 +155,10 @@ def _unverified_claims(sent: Headers) -> Iterator[Credential]:
 
     A credential that has expired, or is of another key, still says whose it is.
     """
-    for encoded in sent.getlist(TOKEN_HEADER):
-        with suppress(InvalidToken):
-            yield decode_token(encoded, "")
-    for jwt in sent.getlist(IDENTITY_HEADER):
-        with suppress(InvalidToken):
-            yield decode_identity(jwt)
+    for name, value in sent.raw:
+        if name in _DECODERS:
+            with suppress(InvalidToken):
+                yield _DECODERS[name](value.decode("latin-1"))
 
 
 def _forget_login(scope: Scope) -> None:

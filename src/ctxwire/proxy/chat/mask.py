@@ -16,13 +16,13 @@ _DIGEST_LETTERS = 24
 
 
 class Mask:
-    """One request's aliases. With no redactor, it changes nothing.
+    """One request's aliases. With no redactor, it changes nothing and needs no keys.
 
     Of the conversation's `keys` it takes the one that the `stored` messages last used, or else the first.
     """
 
     def __init__(self, redactor: Redactor | None, keys: Sequence[bytes], stored: Sequence[Message]) -> None:
-        self._key = keys[0]
+        self._key = b""
         self._aliases: Aliases | None = None
         # What each message is to be stored with.
         self.metadata: dict[str, str] = {}

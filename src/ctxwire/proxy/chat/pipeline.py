@@ -16,7 +16,7 @@ from ctxwire.errors import BudgetTooSmall, InvalidInput
 from ctxwire.formats.answers.answer import Answer
 from ctxwire.model.messages import SYSTEM_ROLES
 from ctxwire.model.values import to_json
-from ctxwire.propagation.context import current_identity, current_token
+from ctxwire.propagation.context import current_credential, current_identity, current_token
 from ctxwire.proxy.chat import answers
 from ctxwire.proxy.chat.alias_keys import AliasKeys
 from ctxwire.proxy.chat.asking import Asking, Attempt
@@ -91,9 +91,11 @@ class ChatPipeline:
         question = await run(lambda: self._dialect.parse_question(body), in_thread=len(sent) > 8 * LARGE)
         headers = Headers(scope=scope)
         question = self._in_context(question, "side" if only_counts else headers.get(MODE_HEADER))
-        if headers.get(MEMORY_HEADER) not in (None, "off"):
-            raise InvalidInput(f'{MEMORY_HEADER} must be "off", not {headers[MEMORY_HEADER]!r:.40}.')
-        question = replace(question, is_private=MEMORY_HEADER in headers)
+        memory = headers.get(MEMORY_HEADER)
+        if memory is not None:
+            if memory != "off":
+                raise InvalidInput(f'{MEMORY_HEADER} must be "off", not {memory!r:.40}.')
+            question = replace(question, is_private=True)
         header = headers.get("idempotency-key") if question.stores else None
         key = None if header is None else IdempotencyKey.from_header(header, question, self.path)
         request = _Request(question, upstream, key, scope, caller, only_counts)
@@ -119,8 +121,9 @@ class ChatPipeline:
         if mode not in (None, "whole", "side"):
             raise InvalidInput(f'{MODE_HEADER} must be "whole" or "side", not {mode!r:.40}.')
         is_named = current_token() is not None
-        begins_chain = self._dialect.format == "responses" and current_identity() is not None
-        question = replace(question, stores=question.stores and mode != "side" and (is_named or begins_chain))
+        begins_chain = self._dialect.format == "responses" and current_credential() is not None
+        if question.stores and (mode == "side" or not (is_named or begins_chain)):
+            question = replace(question, stores=False)
         if not is_named or question.previous_id or question.conversation_id:
             return question
         leading = list(takewhile(lambda message: message.get("role") in SYSTEM_ROLES, question.messages))
@@ -228,6 +231,8 @@ class ChatPipeline:
         return JSONResponse(writer.whole(answer), headers=headers)
 
     def _keys_of(self, thread: Thread) -> list[bytes]:
+        if thread.conversation.redactor is None:
+            return []
         return self._alias_keys.of(current_identity() or NOBODY, thread.conversation.id)
 
 

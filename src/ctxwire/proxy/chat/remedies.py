@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from ctxwire.assembly.prompt import Prompt, Without
+from ctxwire.assembly.prompt import NOTHING_WITHHELD, Prompt, Without
 from ctxwire.model.limits import CONVERSATION_ENTRIES
 from ctxwire.model.values import from_json
 
@@ -50,6 +50,8 @@ class Remedy:
 
     def before(self, asked_from: int) -> Without:
         """Returns what to keep out of the messages before this version."""
+        if self.without is NOTHING_WITHHELD:
+            return self.without
         last = asked_from - 1
         kinds: dict[str, Any] = {kind: min(getattr(self.without, kind), last) for kind in _KINDS}
         runs = [(first, min(end, last)) for first, end in self.without.messages if first <= last]

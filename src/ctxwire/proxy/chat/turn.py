@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ctxwire.assembly.prompt import Budget, Prompt
+from ctxwire.assembly.prompt import NOTHING_WITHHELD, Budget, Prompt
 from ctxwire.conversation.messages.reply import LiveAnswer
 from ctxwire.conversation.runtime.shield import once_shielded
 from ctxwire.conversation.runtime.threads import is_large, run
@@ -21,7 +21,7 @@ from ctxwire.proxy.chat.dialects.response_ids import key_of
 from ctxwire.proxy.chat.history.changes import Change, change_to, messages_until
 from ctxwire.proxy.chat.history.metadata import OF_CHAT, REACH, SEED, is_of_chat, seed_of
 from ctxwire.proxy.chat.history.reconciling import Reconciled, last_reach, reconcile, with_retry
-from ctxwire.proxy.chat.history.steps import given_steps, stored_steps
+from ctxwire.proxy.chat.history.steps import given_steps
 from ctxwire.proxy.chat.history.threads import Thread
 from ctxwire.proxy.chat.idempotency import IdempotencyKey
 from ctxwire.proxy.chat.mask import Mask
@@ -121,7 +121,8 @@ class Turn:
             self._has_replaced_instructions = True
 
     def known_remedy(self, model: str) -> Remedy:
-        return Remedy.of(self._state.get(_REMEDIES, {}).get(model, {}))
+        stored = self._state.get(_REMEDIES, {}).get(model)
+        return Remedy.of(stored) if stored else Remedy(NOTHING_WITHHELD)
 
     async def keep_remedy(self, model: str, remedy: Remedy) -> None:
         if self.question.stores:
@@ -224,7 +225,7 @@ class Turn:
             return stored, await run(partial(reconcile, stored, steps, is_whole=question.is_whole), in_thread=is_slow)
         parent = self._thread.parent
         if parent is None:
-            return stored, await run(lambda: with_retry(stored_steps(stored), steps), in_thread=is_slow)
+            return stored, await run(lambda: with_retry(stored, steps), in_thread=is_slow)
 
         # Whatever the gateway stored after the parent is another branch.
         if all(message.id != parent.id for message in stored):

@@ -2,8 +2,6 @@
 
 import asyncio
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 
 import aiohttp
@@ -46,16 +44,24 @@ class Upstreams:
                 await session.close()
 
 
-@contextmanager
-def translating_errors(upstream: URL) -> Iterator[None]:
-    """Translates aiohttp's errors. Their repr and their URL can hold credentials, so neither is kept."""
-    try:
-        yield
-    except TimeoutError:
-        raise GatewayTimeout(f"{upstream.origin()} did not answer in time.") from None
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-        cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-        raise BadGateway(f"{upstream.origin()} failed with {type(error).__name__}: {cause}") from None
+class translating_errors:
+    """A block that translates aiohttp's errors. Their repr and their URL can hold credentials, so neither is kept."""
+
+    def __init__(self, upstream: URL) -> None:
+        self._upstream = upstream
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            return
+        origin = self._upstream.origin()
+        if isinstance(error, TimeoutError):
+            raise GatewayTimeout(f"{origin} did not answer in time.") from None
+        if isinstance(error, aiohttp.ClientError | aiohttp.http.HttpProcessingError):
+            cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+            raise BadGateway(f"{origin} failed with {type(error).__name__}: {cause}") from None
 
 
 def check_response(response: aiohttp.ClientResponse) -> None:

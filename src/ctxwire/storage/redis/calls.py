@@ -47,22 +47,26 @@ def parse_page(read: Read, reply: list[Any]) -> tuple[Page, int]:
 
 
 def write_call(write: Write) -> str:
-    given = {
-        "id": write.id,
-        "count": len(write.entries),
-        "resumes": write.resumes,
-        "stored_at": write.stored_at,
-        "turn_id": write.turn_id,
-        "incarnation": write.expect_incarnation,
-        "version": write.expect_version,
-        "fields": write.expect_fields or None,
-        "most_entries": limits.CONVERSATION_ENTRIES,
-        "most_bytes": limits.CONVERSATION_BYTES,
-        "minted_at": write.minted_at,
-        "describes": write.describes or None,
-        "draft_id": write.draft_id,
-    }
-    return json_members(given)
+    call = (
+        f'"id":"{write.id}","count":{len(write.entries)},"resumes":{_JSON[write.resumes]},'
+        f'"most_entries":{limits.CONVERSATION_ENTRIES},"most_bytes":{limits.CONVERSATION_BYTES}'
+    )
+    if write.minted_at is not None:
+        call += f',"minted_at":{write.minted_at}'
+    if write.describes:
+        call += ',"describes":true'
+    is_expecting = write.expect_incarnation or write.expect_fields or write.expect_version is not None
+    if write.turn_id or write.draft_id or write.stored_at is not None or is_expecting:
+        rest = {
+            "turn_id": write.turn_id,
+            "draft_id": write.draft_id,
+            "stored_at": write.stored_at,
+            "incarnation": write.expect_incarnation,
+            "fields": write.expect_fields or None,
+            "version": write.expect_version,
+        }
+        call += "," + json_members(rest)
+    return call
 
 
 def parse_receipt(write: Write, reply: list[Any]) -> Receipt:

@@ -39,14 +39,15 @@ class Lane(asyncio.Protocol):
         # It is set while the lane is open.
         self._transport: asyncio.WriteTransport | None = None
         self._first_protocol = asyncio.BaseProtocol()
+        self._is_crowded = False
         self._ended = False
         self.task = self._loop.create_task(self._run(), context=contextvars.Context())
 
     def ask(self, words: tuple[Word, ...]) -> asyncio.Future[Any]:
-        """Sends a command. With nothing else under way it goes out at once, which saves it a tick of the loop."""
-        is_idle = not self._unanswered
+        """Sends a command. While commands come one at a time, it goes out at once, which saves it a tick."""
+        self._is_crowded |= bool(self._unanswered)
         reply = self._queue(words)
-        if is_idle:
+        if not self._is_crowded:
             self._flush()
         elif len(self._unsent) == 1:
             self._loop.call_soon(self._flush)
@@ -144,6 +145,7 @@ class Lane(asyncio.Protocol):
             self._queue_closing_command()
             self._transport.write(b"".join(self._unsent))
             self._unsent.clear()
+            self._is_crowded = len(self._unanswered) > 1
 
     def _queue(self, words: tuple[Word, ...], reply: asyncio.Future[Any] | None = None) -> asyncio.Future[Any]:
         self._unsent.append(hiredis.pack_command(words))  # type: ignore[arg-type]

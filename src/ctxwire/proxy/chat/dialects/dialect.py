@@ -20,7 +20,7 @@ SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 _TYPE_NAMES = {list: "a list", dict: "an object", bool: "true or false", str: "text"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Question:
     """A client's request, with its messages in the form that a conversation stores."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ctxwire.formats.neutral import Body
 from ctxwire.formats.stored import Message
-from ctxwire.proxy.chat.history.metadata import Reach, is_of_chat, reach_of
+from ctxwire.proxy.chat.history.metadata import Reach, is_model_answer, is_of_chat, reach_of
 from ctxwire.proxy.chat.history.steps import Step, stored_steps
 from ctxwire.proxy.chat.history.window import spans_turns, window_start
 
@@ -36,27 +36,39 @@ def last_reach(stored: Sequence[Message]) -> Reach:
 
 def reconcile(stored: Sequence[Message], given: Sequence[Step], *, is_whole: bool = False) -> Reconciled:
     """`stored` must be all messages, unless `given` has no answer and the last reach was not "whole"."""
-    steps = stored_steps(stored)
     reach = last_reach(stored)
+    if not (is_whole or reach == "whole" or any(step.role == "assistant" for step in given)):
+        return with_retry(stored, given)
+    steps = stored_steps(stored)
     history = given[: _end_of_history(steps, given)]
     own = _clients_steps(steps, given)
     if is_whole or (not history and reach == "whole" and _mends_first(own, given)):
         return _merge(steps, own, given, len(history), "whole")
     if not history:
-        return with_retry(steps, given)
+        return _with_retry(steps, given)
 
     spans = spans_turns(given)
     start = window_start(own, history, reach, spans=spans)
     if start is None:
         # A client that sends only what is new may write an answer itself. Any other has replaced all.
-        return with_retry(steps, given) if reach == "alone" else _merge(steps, own, given, len(history), "unknown")
+        return _with_retry(steps, given) if reach == "alone" else _merge(steps, own, given, len(history), "unknown")
     if spans:
         reach = "window" if start else "whole"
     return _merge(steps, own[start:], given, len(history), reach)
 
 
-def with_retry(stored: Sequence[Step], given: Sequence[Step]) -> Reconciled:
+def with_retry(stored: Sequence[Message], given: Sequence[Step]) -> Reconciled:
     """Appends the given steps, but for those that repeat a request with no whole answer. That hides its half answer."""
+    last = stored[-1] if stored else None
+    is_answered = last and last.role == "assistant" and is_model_answer(last) and not last.is_incomplete
+    if is_answered and given and given[0].role != "tool":
+        # Nothing can be a repeat, so nothing need be compared.
+        asked = _messages_of(given)
+        return Reconciled([*stored, *asked], len(asked), "alone")
+    return _with_retry(stored_steps(stored), given)
+
+
+def _with_retry(stored: Sequence[Step], given: Sequence[Step]) -> Reconciled:
     end = len(stored)
     if stored and given and is_of_chat(stored[-1].stored) and _never_arrived(stored[-1], given[0]):
         end -= 1

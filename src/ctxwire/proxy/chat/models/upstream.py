@@ -4,6 +4,7 @@ import asyncio
 import io
 import urllib.request
 from collections.abc import AsyncIterator, Collection
+from functools import lru_cache
 
 import aiohttp
 from starlette.types import Receive, Scope, Send
@@ -27,6 +28,8 @@ _BODY_HEADERS = (b"content-type", b"content-encoding", b"content-length")
 _LARGEST_PLAIN_BODY = 2**19
 # Anthropic needs a version, which a client of another API does not send.
 _ANTHROPIC_VERSION = "2023-06-01"
+# Nearly all calls go to a few paths, but a client can name others.
+_REMEMBERED_URLS = 16
 
 
 class ModelUpstream:
@@ -36,6 +39,7 @@ class ModelUpstream:
         self.body_limit = config.body_limit
         self.config = model
         self._base_url = URL(model.base_url)
+        self.url_for = lru_cache(_REMEMBERED_URLS)(self._url_for)
         self._proxy = _proxy_for(self._base_url)
         self._usual_headers = {"anthropic-version": _ANTHROPIC_VERSION} if model.api == "anthropic" else {}
         self._own_headers = _login(model) | {name.lower(): value for name, value in model.headers.items()}
@@ -43,7 +47,7 @@ class ModelUpstream:
         self.patience = model.timeout or config.timeout
         self._timeout = upstreams.timeout(self.patience)
 
-    def url_for(self, path: str) -> URL:
+    def _url_for(self, path: str) -> URL:
         """Returns the URL of an escaped path below the base URL, whose query is kept."""
         return self._base_url.joinpath(path, encoded=True).with_query(self._base_url.query)
 
