@@ -3,12 +3,14 @@ import json
 import re
 import threading
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from ctxwire import IdempotencyConflict, InvalidConfig, InvalidInput, LimitExceeded, Redactor, ToolResult
 from ctxwire.conversation.log.cache import _REMEMBERED
 from ctxwire.conversation.shrink import shrinker
+from ctxwire.storage import codec
 from ctxwire.testing import temporary_store
 from tests.support.chat import alice, answered, calling, everything, orders, result, results_in, user
 
@@ -255,8 +257,10 @@ async def test_a_large_payload_is_handled_off_the_event_loop(compressions, monke
         monkeypatch.setattr(module, name, noting)
 
     watch(toktok, "truncate", lambda text, _: len(text) > 40_000)
-    watch(zstandard, "compress", lambda given, _: len(given) > 40_000)
-    watch(zstandard, "decompress", lambda _, returned: len(returned) > 40_000)
+    zstd = SimpleNamespace(compress=zstandard.compress, decompress=zstandard.decompress)
+    monkeypatch.setattr(codec, "_zstd", SimpleNamespace(compressor=zstd, decompressor=zstd))
+    watch(zstd, "compress", lambda given, _: len(given) > 40_000)
+    watch(zstd, "decompress", lambda _, returned: len(returned) > 40_000)
     async with temporary_store() as store:
         conversation = alice(store)
         found = await answered(conversation, orders(1000))
