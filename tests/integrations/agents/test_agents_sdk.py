@@ -108,3 +108,20 @@ async def test_runs_at_once_keep_to_their_own_conversations(sdk, run, chat, prov
     await asyncio.gather(*(run(agent, each.id, conversation=each, stream=True) for each in children))
     assert sorted(request["messages"][0]["content"] for request in provider.requests) == [each.id for each in children]
     assert [len(await each.snapshots()) for each in children] == [1] * 4
+
+
+@pytest.mark.parametrize("call_ids", [("a", "b", "c"), ("call_0",) * 3, ("a" * 99, "b" * 99, "c")])
+async def test_each_call_gets_its_own_signature_back(sdk, call_ids):
+    from agents.run import CallModelData, ModelInputData
+
+    from ctxwire.integrations.openai_agents import run_config
+
+    given = [user("Look three times.")]
+    for number, call_id in enumerate(call_ids):
+        asked = {"type": "function_call", "call_id": call_id, "name": "look_up", "arguments": f'{{"n":{number // 2}}}'}
+        given.append(asked | {"provider_data": {"thought_signature": f"seal {number}"}})
+        given.append({"type": "function_call_output", "call_id": call_id, "output": "found"})
+    call = CallModelData(ModelInputData(given, None), sdk.Agent("front", model="gemini-3-pro"), None)
+    fitted = await run_config(budget=2000).call_model_input_filter(call)
+    seals = [item["provider_data"]["thought_signature"] for item in fitted.input if "arguments" in item]
+    assert seals == ["seal 0", "seal 1", "seal 2"]

@@ -1,6 +1,7 @@
 """Gives each model call of a run a prompt that fits, in place of the whole history."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby, pairwise
 from typing import Any, cast
@@ -95,14 +96,31 @@ async def _fitted(call: CallModelData[Any], prompting: Prompting, model_of_run: 
             words = {"type": "output_text", "text": item["content"], "annotations": []}
             item |= {"type": "message", "id": FAKE_RESPONSES_ID, "status": "completed", "content": [words]}
 
-    # Gemini and Claude want their signatures back, which the SDK keeps in this field.
-    seals = {
-        identity_of(item): item["provider_data"] for item in given if item.get("call_id") and "provider_data" in item
-    }
-    for item in items:
-        if identity_of(item) in seals:
-            item["provider_data"] = seals[identity_of(item)]
+    _restore_seals(items, given)
     return ModelInputData(items[1:] if instructions and instructions.strip() else items, instructions)
+
+
+def _restore_seals(items: list[Native], given: list[Native]) -> None:
+    """Gemini and Claude want their signatures back, which the SDK keeps in the field `provider_data`."""
+    by_id: dict[tuple[object, ...], list[Native]] = defaultdict(list)
+    by_words: dict[tuple[object, ...], list[Native]] = defaultdict(list)
+    for item in given:
+        if item.get("call_id"):
+            by_id[identity_of(item)].append(item)
+            by_words[_words_of(item)].append(item)
+    # From the end, since a prompt leaves out the oldest.
+    for item in reversed(items):
+        same = by_id[identity_of(item)] if item.get("call_id") else []
+        if len(same) != 1:
+            # Some models use an id again, and a prompt then gives the call another.
+            same = by_words[_words_of(item)]
+        original = same.pop() if same else {}
+        if "provider_data" in original:
+            item["provider_data"] = original["provider_data"]
+
+
+def _words_of(item: Native) -> tuple[object, ...]:
+    return item.get("type"), item.get("name"), item.get("arguments")
 
 
 async def _prompt_for(given: list[Native], prompting: Prompting, **of_call: Any) -> Prompt:
