@@ -54,6 +54,29 @@ async def test_a_stop_cancels_work_that_has_no_words_yet(conversation, rival):
     assert (repeat.replayed, await repeat.message(), working.is_set()) == (True, None, False)
 
 
+async def test_a_task_that_outlives_stopped_work_answers_as_any_other(conversation, store):
+    other = store.conversation("c2", user_id="alice")
+    started = asyncio.Queue()
+    go_on = asyncio.Event()
+
+    async def break_off_later():
+        await go_on.wait()
+        await Speaker(other).say("half", OSError("gone")).answer()
+
+    async def work():
+        started.put_nowait(asyncio.create_task(break_off_later()))
+        await asyncio.Event().wait()
+
+    responding = asyncio.create_task(conversation.respond(user("help"), work))
+    later = await started.get()
+    assert await conversation.stop()
+    assert await (await responding).message() is None
+    go_on.set()
+    with pytest.raises(OSError, match="gone"):
+        await later
+    assert [message.metadata for message in await other.messages()] == [{"incomplete": True}]
+
+
 async def test_a_stop_between_the_turn_and_the_question_is_heard(conversation, rival, monkeypatch):
     append = conversation.append
 

@@ -59,8 +59,10 @@ class Broadcast:
         self.is_stopped = False
         self._log = log
         self._on_stop: Callable[[], object] | None = on_stop
-        self._work = ENCLOSING_WORK.get()
-        self._began = self._work.began if self._work and not self._work.task.done() else time.monotonic()
+        work = ENCLOSING_WORK.get()
+        # A task can outlive the work that has started it, and is then on its own.
+        self._work = work if work and not work.task.done() else None
+        self._began = self._work.began if self._work else time.monotonic()
         # Its words are as old as a token from this moment, so an erasure refuses them.
         now = round(time.time() * 1_000_000)
         author = log.author()
