@@ -2,13 +2,15 @@
 
 import asyncio
 import random
+from functools import partial
 from unittest import mock
 
 import pytest
 
-from ctxwire import RuleExtractor, Store, WeightedScore
+from ctxwire import Plan, RuleExtractor, Store, WeightedScore
 from ctxwire.conversation.prompts.timelines import loading, shared
 from ctxwire.storage.tiers import redis_tier
+from ctxwire.testing import temporary_store
 from tests.support.chat import alice, assistant, calling, result, small_talk, text_in, user
 
 pytestmark = pytest.mark.anyio
@@ -30,6 +32,7 @@ WORDS = [
     "always",
 ]
 LONG = [user("My locker code is 8421."), assistant("Noted."), *small_talk(700)]
+NO_SUMMARY = Plan(summarise_at=None, summarise_after_messages=None, summarise_after_tokens=None)
 
 
 class Unindexed(RuleExtractor):
@@ -184,3 +187,41 @@ async def test_prompts_that_are_made_while_the_history_grows_are_each_of_one_ver
 
     await alice(store).append(*LONG[:300])
     await asyncio.gather(*map(turns, range(4)))
+
+
+class Watched(RuleExtractor):
+    def __init__(self):
+        super().__init__()
+        self.texts = []
+
+    def entities(self, text, /):
+        self.texts.append(text)
+        return super().entities(text)
+
+
+async def test_a_message_is_indexed_once_and_only_when_a_prompt_is_trimmed():
+    extractor = Watched()
+    async with temporary_store(extractor=extractor) as store:
+        conversation = alice(store)
+        await conversation.append(*LONG[:20], user("What is my locker code?"))
+        assert not (await conversation.assemble(budget=100_000, policy=NO_SUMMARY)).snapshot.truncated
+        assert extractor.texts == []
+        for _ in range(2):
+            prompt = await conversation.assemble(budget=200, policy=NO_SUMMARY)
+            assert prompt.snapshot.truncated
+            assert "8421" in text_in(prompt)
+        assert extractor.texts.count("My locker code is 8421.") == 1
+
+
+async def test_a_history_is_indexed_as_it_was_also_after_a_later_one():
+    async with temporary_store() as store:
+        conversation = alice(store)
+        load = partial(loading.load_conversation, conversation._log, RuleExtractor(), indexed=False)
+        await conversation.append(user("My order is A-2041."))
+        earlier = (await load()).history
+        await conversation.append(assistant("Then its contract is C-7788."))
+        later = (await load()).history
+        assert earlier.indexer is later.indexer
+        for history, values in (later, ["A-2041", "C-7788"]), (earlier, ["A-2041"]):
+            assert [entity.value for entity in history.mentions] == values
+            assert len(history.rows) == len(values)

@@ -35,6 +35,18 @@ async def test_a_lost_reply_leaves_one_copy_and_the_turn_with_its_holder(redis_u
         assert await conversation.state() == {"counter": 1}
 
 
+async def test_each_of_many_callers_gets_its_own_reply_though_others_leave(store):
+    conversations = [alice(store, f"c{number}") for number in range(60)]
+    await asyncio.gather(*(each.append(user(each.id * 20_000)) for each in conversations))
+    reads = [asyncio.create_task(each.header()) for each in conversations]
+    await asyncio.sleep(0)
+    for read in reads[::3]:
+        read.cancel()
+    await asyncio.wait(reads)
+    stayed = [each for number, each in enumerate(conversations) if number % 3]
+    assert [read.result().title[:3] for read in reads if not read.cancelled()] == [(each.id * 2)[:3] for each in stayed]
+
+
 async def test_a_dead_server_is_unavailable_and_not_empty_and_may_come_back(tmp_path):
     port = free_port()
     async with Store.from_url(f"redis://:hunter2@127.0.0.1:{port}", timeout=0.2) as store:
