@@ -312,7 +312,7 @@ def closed() -> ConversationClosed:
 
 def erased_error() -> ConversationNotFound:
     return ConversationNotFound(
-        "The conversation was erased after this context token was minted, so nothing was written. "
+        "The conversation was erased after this request began and got its context token, so nothing was written. "
         "A new request can begin it again."
     )
 

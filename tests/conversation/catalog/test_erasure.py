@@ -23,7 +23,7 @@ async def test_an_earlier_token_is_refused_and_a_later_one_begins_anew(store, co
     later = mint()
     with use_token(earlier, store=store):
         for handle in current_conversation(), alice(store):
-            with pytest.raises(ConversationNotFound, match="erased after this context token"):
+            with pytest.raises(ConversationNotFound, match="erased after this request began"):
                 await handle.set_state("order", "A17")
     assert await conversation.version() == 0
 

@@ -189,7 +189,11 @@ class Archiver:
             await self._entries.finish()
             await self._prompts.finish()
         except StoreUnavailable as error:
-            logger.warning("Closed with writes that are not archived yet. They stay in Redis until they are: %s", error)
+            logger.warning(
+                "Closed before the archive had caught up. Recorded prompts, and writes that did not wait for it, "
+                "stay in Redis until it has them: %s",
+                error,
+            )
 
     async def _repeat(self, chore: Chore) -> None:
         is_failing = False
