@@ -224,4 +224,5 @@ async def test_a_history_is_indexed_as_it_was_also_after_a_later_one():
         assert earlier.indexer is later.indexer
         for history, values in (later, ["A-2041", "C-7788"]), (earlier, ["A-2041"]):
             assert [entity.value for entity in history.mentions] == values
-            assert len(history.rows) == len(values)
+            assert {len(history.rows), len(history.versions), len(history.roles), len(history.days)} == {len(values)}
+            assert history.starts[-1] == history.rows["tokens"].sum()

@@ -85,7 +85,7 @@ class History:
     starts: Sequence[int]
     # The day of each unit, as an ordinal, and its role, as in a row.
     days: Sequence[int]
-    roles: bytes
+    roles: bytearray
     # No unit has had more tokens.
     largest: int
     # The version of every visible message.

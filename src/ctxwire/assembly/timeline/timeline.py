@@ -36,8 +36,8 @@ _MARKS = frozenset({"pinned", "feedback"})
 # What a timeline takes in memory beside its index, roughly.
 _EMPTY_BYTES = 4000
 _BYTES_PER_MESSAGE = 600
-# A history has its own copy of each row. It and the timeline also have a few numbers for each unit.
-_BYTES_PER_CLOSED_UNIT = 75
+# A history has its own copy of each row. It shares a few more numbers for each unit with the timeline.
+_BYTES_PER_CLOSED_UNIT = 56
 
 
 class Timeline:
@@ -64,6 +64,8 @@ class Timeline:
         self._roles = bytearray()
         self._versions = array("I")
         self._largest = 0
+        # Whether a history has those arrays, so that they must be copied before they change.
+        self._has_lent = False
         if chapters:
             self._begin_after(chapters)
         self._closed = len(self._tokens)
@@ -93,6 +95,8 @@ class Timeline:
         return _EMPTY_BYTES + closed + self.read.size + self._indexer.size + messages
 
     def add_message(self, message: Message) -> None:
+        if self._has_lent:
+            self._copy_lent_arrays()
         if not message.is_stored:
             self._unstored[message.version] = message
         answered = message.answered
@@ -171,21 +175,29 @@ class Timeline:
 
     def history(self) -> History:
         self._build_changed_units()
+        self._has_lent = True
         return History(
             version=self.version,
             units=Units(self._closed, self.read, self._units.copy()),
             chapters=self.chapters,
-            starts=self._starts[:],
-            days=self._days[:],
-            roles=bytes(self._roles),
+            starts=self._starts,
+            days=self._days,
+            roles=self._roles,
             largest=self._largest,
-            versions=self._versions[:],
+            versions=self._versions,
             notes=self._notes.copy(),
             labels=self._labels,
             unstored=self._unstored,
             indexer=self._indexer,
             steps=len(self._indexer.steps),
         )
+
+    def _copy_lent_arrays(self) -> None:
+        self._starts = self._starts[:]
+        self._days = self._days[:]
+        self._roles = self._roles[:]
+        self._versions = self._versions[:]
+        self._has_lent = False
 
     def _begin_after(self, chapters: Sequence[Chapter]) -> None:
         rows = joined_rows([chapter.segment.rows for chapter in chapters])
