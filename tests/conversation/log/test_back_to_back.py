@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ctxwire.conversation.log.back_to_back import BackToBack
+from ctxwire.conversation.runtime.back_to_back import BackToBack
 from tests.support.chat import assistant, contents, user
 
 pytestmark = pytest.mark.anyio

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ctxwire.conversation.log.back_to_back import BackToBack, Seen, only_appends, seen_after
 from ctxwire.conversation.log.cache import Cache, lineage_of
 from ctxwire.conversation.log.entries import Author, Change
+from ctxwire.conversation.log.own_writes import only_appends, seen_after
+from ctxwire.conversation.runtime.back_to_back import BackToBack, Seen
 from ctxwire.conversation.runtime.background import Background
 from ctxwire.conversation.runtime.hub import Hub
 from ctxwire.conversation.runtime.scrubber import Scrubber

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from ctxwire.conversation.log.back_to_back import BackToBack
 from ctxwire.conversation.log.cache import CachedEntry, View, lineage_of
 from ctxwire.conversation.log.entries import Entry, to_message
 from ctxwire.conversation.log.log import ENTRIES_PER_READ, HistoryChanged, Log
 from ctxwire.conversation.log.rewinds import hidden_edges, is_hidden, rewinds_until
+from ctxwire.conversation.runtime.back_to_back import BackToBack
 from ctxwire.conversation.runtime.threads import run
 from ctxwire.errors import StoreUnavailable
 from ctxwire.formats.stored import Message

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from ctxwire.asgi.kept_alive import KeptAlive
-from ctxwire.conversation.log.back_to_back import BackToBack
+from ctxwire.conversation.runtime.back_to_back import BackToBack
 from ctxwire.conversation.runtime.threads import LARGE, run
 from ctxwire.conversation.store import Store
 from ctxwire.errors import BudgetTooSmall, InvalidInput

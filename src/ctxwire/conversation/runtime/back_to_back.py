@@ -4,8 +4,8 @@ import asyncio
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ctxwire.storage.backend import Page, Receipt, Write
-from ctxwire.storage.records import START, Tip, tip_of
+from ctxwire.storage.backend import Page
+from ctxwire.storage.records import Tip
 
 
 class Seen(NamedTuple):
@@ -51,20 +51,3 @@ class BackToBack:
 
 
 _BLOCK: ContextVar[BackToBack | None] = ContextVar("ctxwire.back_to_back", default=None)
-
-
-def only_appends(write: Write) -> bool:
-    """Says whether a write leaves the fields and the rewinds as they are."""
-    return "fields" not in write.effects and "rewind_to" not in write.effects
-
-
-def seen_after(before: Seen, write: Write, receipt: Receipt) -> Seen | None:
-    """Returns what a read would find after a write that `only_appends`, or None if another write came between."""
-    page = before.page
-    if receipt.written is None or receipt.written.since != (tip_of(page.head) if page else START):
-        return None
-    since, head = receipt.written
-    head = head | {"rewinds": page.head["rewinds"] if page else ""}
-    now = head["updated_at"]
-    records = write.as_commit(since.version, now).records
-    return Seen(Page(head, now, True, records, page.fields if page else {}, {}), since if page else None)
