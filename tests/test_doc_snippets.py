@@ -161,4 +161,7 @@ async def test_a_snippet_runs(name, keyring, secret, redis_url, tmp_path, monkey
     async with store:
         middleware = ctxwire.ContextMiddleware(request, store=store)
         await middleware({"type": "http", "path": "/", "headers": headers}, None, refused)
+    if "blocking(" in program:
+        # Its archiver would go on in the loop that all blocking calls share, and write to the Redis of later tests.
+        await asyncio.to_thread(ctxwire.blocking(store).close)
     assert ran == [name]
