@@ -110,7 +110,9 @@ async def test_runs_at_once_keep_to_their_own_conversations(sdk, run, chat, prov
     assert [len(await each.snapshots()) for each in children] == [1] * 4
 
 
-@pytest.mark.parametrize("call_ids", [("a", "b", "c"), ("call_0",) * 3, ("a" * 99, "b" * 99, "c")])
+@pytest.mark.parametrize(
+    "call_ids", [("a", "b", "c"), ("call_0",) * 3, ("a" * 99, "b" * 99, "c"), ("a" * 99, "b", "c")]
+)
 async def test_each_call_gets_its_own_signature_back(sdk, call_ids):
     from agents.run import CallModelData, ModelInputData
 

@@ -1,7 +1,7 @@
 """Gives each model call of a run a prompt that fits, in place of the whole history."""
 
 import inspect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby, pairwise
 from typing import Any, cast
@@ -102,19 +102,21 @@ async def _fitted(call: CallModelData[Any], prompting: Prompting, model_of_run: 
 
 def _restore_seals(items: list[Native], given: list[Native]) -> None:
     """Gemini and Claude want their signatures back, which the SDK keeps in the field `provider_data`."""
-    by_id: dict[tuple[object, ...], list[Native]] = defaultdict(list)
+    of_calls = [item for item in given if item.get("call_id")]
+    uses = Counter(map(identity_of, of_calls))
+    sent = {identity_of(item) for item in items}
+    by_id: dict[tuple[object, ...], Native] = {}
+    # A prompt gives a call another id if its own is too long or was used before.
     by_words: dict[tuple[object, ...], list[Native]] = defaultdict(list)
-    for item in given:
-        if item.get("call_id"):
-            by_id[identity_of(item)].append(item)
+    for item in of_calls:
+        if uses[identity_of(item)] == 1 and identity_of(item) in sent:
+            by_id[identity_of(item)] = item
+        else:
             by_words[_words_of(item)].append(item)
     # From the end, since a prompt leaves out the oldest.
     for item in reversed(items):
-        same = by_id[identity_of(item)] if item.get("call_id") else []
-        if len(same) != 1:
-            # Some models use an id again, and a prompt then gives the call another.
-            same = by_words[_words_of(item)]
-        original = same.pop() if same else {}
+        same = by_words[_words_of(item)]
+        original = by_id.get(identity_of(item)) or (same.pop() if same else {})
         if "provider_data" in original:
             item["provider_data"] = original["provider_data"]
 
