@@ -58,11 +58,7 @@ from ctxwire.model.identity import Address, Identity
 from ctxwire.model.messages import ChatMessage, MessageLike, ResultStatus
 from ctxwire.model.summary import Summary
 from ctxwire.model.values import check_count, check_name, check_number
-from ctxwire.propagation.context import (
-    current_context,
-    current_turn,
-    job_context,
-)
+from ctxwire.propagation.context import current_context, current_turn, job_context
 from ctxwire.propagation.token import address_of, token_within
 from ctxwire.redaction.redactor import Redactor
 from ctxwire.storage.backend import erased_error

@@ -47,16 +47,13 @@ def arrange(messages: Sequence[NeutralMessage], rules: Rules) -> Arranged:
     """Each of `messages` must be `sendable`, and each call must be followed by its result."""
     arrangement = _Arrangement(rules)
     # An application may store its greeting first. The instructions after that are still the opening ones.
+    first_question = next((index for index, each in enumerate(messages) if each.role == "user"), len(messages))
     greetings = []
-    first_question = 0
-    for message in messages:
-        if message.role == "user":
-            break
+    for index, message in enumerate(messages[:first_question]):
         if message.role in SYSTEM_ROLES:
-            arrangement.add_instructions(message, first_question)
+            arrangement.add_instructions(message, index)
         else:
-            greetings.append(first_question)
-        first_question += 1
+            greetings.append(index)
     arrangement.add_all(messages, greetings)
     arrangement.add_all(messages, range(first_question, len(messages)))
     return arrangement.finish()

@@ -84,10 +84,5 @@ def checked_address(
     """Returns the address of these ids, which may be a child's. Raises InvalidInput for one of the wrong form."""
     if not (isinstance(conversation_id, str) and ID_WITH_CHILDREN.fullmatch(conversation_id)):
         check_conversation_id(conversation_id)
-    check_name("user_id", user_id)
-    check_name("tenant_id", tenant_id)
-    if app_id is not None:
-        check_name("app_id", app_id)
-    if scenario_id is not None:
-        check_name("scenario_id", scenario_id)
-    return Address(tenant_id, user_id, app_id, scenario_id, conversation_id)
+    owner = Identity(user_id, tenant_id, app_id, scenario_id)
+    return Address(owner.tenant_id, owner.user_id, owner.app_id, owner.scenario_id, conversation_id)

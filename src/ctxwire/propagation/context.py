@@ -144,8 +144,8 @@ def current_context() -> Context | None:
 
 def current_token() -> ContextToken | None:
     """Returns the context token of the running request or job, or None if it has none."""
-    context = _context.get()
-    return None if context is None or context.closed else context.token
+    context = current_context()
+    return context.token if context else None
 
 
 def current_credential() -> Credential | None:

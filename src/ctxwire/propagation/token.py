@@ -153,10 +153,9 @@ def has_expired(claims: Claims, leeway: float) -> bool:
 
 def check_validity(claims: Claims, noun: str, audience: str | None, leeway: float, grace: float = 0) -> None:
     """Raises InvalidToken unless the credential, which the message calls `noun`, is good here and now."""
-    now = time.time()
-    if claims.exp is not None and now - leeway - grace >= claims.exp:
+    if has_expired(claims, leeway + grace):
         raise InvalidToken(f"The {noun} has expired.")
-    if claims.iat is not None and claims.iat > now + leeway:
+    if claims.iat is not None and claims.iat > time.time() + leeway:
         raise InvalidToken(f"The {noun} was issued in the future. Check the servers' clocks.")
     if audience != claims.aud and not (isinstance(claims.aud, tuple) and audience in claims.aud):
         raise InvalidToken(f"The {noun} is meant for another audience.")

@@ -91,7 +91,7 @@ class Write(NamedTuple):
     expect_fields: Mapping[str, str]
     # The draft whose answer it stores, and which it deletes.
     draft_id: str | None = None
-    # Whether the receipt is to say what the write has left behind.
+    # Whether the receipt is to say where the write was `placed`.
     describes: bool = False
 
     def as_commit(self, after_version: int, now: int) -> Commit:
@@ -104,7 +104,7 @@ class Write(NamedTuple):
         return Commit(records, self.effects)
 
 
-class Written(NamedTuple):
+class Placed(NamedTuple):
     """Where a write was put, and the head after it. That may lack its `rewinds`."""
 
     since: Tip
@@ -117,7 +117,7 @@ class Receipt(NamedTuple):
     write_id: str
     version: int
     # Only for a new write that `describes`, and only from a backend that knows it for free.
-    written: Written | None = None
+    placed: Placed | None = None
 
 
 class Read(NamedTuple):

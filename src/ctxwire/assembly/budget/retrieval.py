@@ -214,15 +214,15 @@ class Retrieval:
                 return
 
     def _add_simple(self, offer: Offer) -> bool:
-        """Does what `_add_unit` does for the usual offer, which needs no cut, no escape and no more framing."""
+        """Does what `_add_unit` does for the usual offer, which needs no cut and no more framing."""
         place = offer.place
         history = self._job.history
         recalled = self._chosen.recalled
         unit = history.units[place]
         if not unit.simple or place in recalled or history.days[place] not in self._days:
             return False
-        cost = unit.tokens - MESSAGE_OVERHEAD + LABEL_TOKENS
-        if cost > self._free or "<" in unit.simple.message.text:
+        cost = self._cost_when_quoted(unit.simple)
+        if cost > self._free:
             return False
         self.spent += cost
         recalled[place] = unit

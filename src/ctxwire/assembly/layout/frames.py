@@ -133,7 +133,7 @@ def recalled_block(units: Sequence[tuple[Unit, int]], today: int) -> Block:
             pieces.append(_day_line(day))
             last_day = day
         for item in unit.items:
-            pieces += item.quoted or quote_item(item)
+            pieces += quote_item(item)
     return Block("recalled", [*pieces, _RECALLED_CLOSING])
 
 

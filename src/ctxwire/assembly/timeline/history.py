@@ -86,7 +86,7 @@ class History:
     # The day of each unit, as an ordinal, and its role, as in a row.
     days: Sequence[int]
     roles: bytearray
-    # No unit has had more tokens.
+    # The most tokens that any of its units has had.
     largest: int
     # The version of every visible message.
     versions: Sequence[int]
@@ -95,8 +95,8 @@ class History:
     labels: dict[int, Labels]
     # The messages that are in no log, by their versions.
     unstored: Mapping[int, Message]
-    # So many of its steps are of this history.
     indexer: Indexer
+    # How many of the indexer's steps this history has. The timeline goes on adding more.
     steps: int
     _indexed: Indexed | None = field(default=None, init=False)
 

@@ -70,10 +70,9 @@ class Timeline:
             self._begin_after(chapters)
         self._closed = len(self._tokens)
         self._closed_messages = len(self._versions)
-        # These three are of the units after the chapters, and are indexed from there.
+        # These two are of the units after the chapters, and are indexed from there.
         self._members: list[list[Message]] = []
         self._units: list[Unit] = []
-        self._calling: set[int] = set()
         self._labels: dict[int, Labels] = {}
         self.open_tokens = 0
         # The last answers, while they are unfinished. Left out, they let the next prompt ask the question again.
@@ -217,7 +216,7 @@ class Timeline:
         for index in reversed(range(len(self._members))):
             role = self._members[index][0].role
             if role not in SYSTEM_ROLES:
-                is_answer = role == "assistant" and index not in self._calling
+                is_answer = role == "assistant" and not any(map(calls_of, self._members[index]))
                 return len(self._members) if is_answer else index
         return len(self._members)
 
@@ -253,8 +252,6 @@ class Timeline:
         for call in calls:
             self._names[f"ref {lasting_part(call.ref)}"] = place
             self._names[f"call {call.id}"] = place
-        if calls:
-            self._calling.add(index)
         with_results = self._notes.with_results
         if calls and place not in with_results[-1:]:
             with_results.append(place)

@@ -13,9 +13,9 @@ def only_appends(write: Write) -> bool:
 def seen_after(before: Seen, write: Write, receipt: Receipt) -> Seen | None:
     """Returns what a read would find after a write that `only_appends`, or None if another write came between."""
     page = before.page
-    if receipt.written is None or receipt.written.since != (tip_of(page.head) if page else START):
+    if receipt.placed is None or receipt.placed.since != (tip_of(page.head) if page else START):
         return None
-    since, head = receipt.written
+    since, head = receipt.placed
     head = head | {"rewinds": page.head["rewinds"] if page else ""}
     now = head["updated_at"]
     records = write.as_commit(since.version, now).records

@@ -31,7 +31,7 @@ from ctxwire.storage.records import Head, tip_of
 from ctxwire.storage.redis.calls import parse_page, parse_receipt, read_call, write_call
 from ctxwire.storage.redis.client import RedisClient, Script, in_batches
 from ctxwire.storage.redis.directory import Directory, names_in
-from ctxwire.storage.redis.encoding import RedisHead, parse_head, parse_record, parse_records
+from ctxwire.storage.redis.encoding import RedisHead, is_from_redis, parse_head, parse_record, parse_records
 from ctxwire.storage.redis.indexes import RedisIndexes
 from ctxwire.storage.redis.keys import bucket_of, key_in, split_key
 from ctxwire.storage.redis.live import RedisLive
@@ -99,8 +99,8 @@ class RedisBackend:
     def _page_in(self, read: Read, reply: list[Any]) -> Page | None:
         if reply[0] == b"none":
             return None
-        page, base = parse_page(read, reply)
-        if base and not self._tiered:
+        page = parse_page(read, reply)
+        if not self._tiered and is_from_redis(page.head) and page.head["base"]:
             raise needs_archive()
         return page
 

@@ -7,7 +7,7 @@ and an encoder would take a tenth of their time.
 from typing import Any
 
 from ctxwire.model import limits
-from ctxwire.storage.backend import Page, Read, Receipt, Write, Written, refusal
+from ctxwire.storage.backend import Page, Placed, Read, Receipt, Write, refusal
 from ctxwire.storage.records import Tip
 from ctxwire.storage.redis.encoding import as_dict, parse_head, parse_record, parse_records
 from ctxwire.storage.redis.runner import json_members
@@ -27,13 +27,12 @@ def read_call(read: Read) -> str:
     return call
 
 
-def parse_page(read: Read, reply: list[Any]) -> tuple[Page, int]:
-    """Also returns the last version that has left Redis."""
+def parse_page(read: Read, reply: list[Any]) -> Page:
     _, state, expires_at, rewinds, now, holds_known, first, records, fields, artifacts, keyed_version, picked = reply
     head = parse_head(state, expires_at)
     head["rewinds"] = rewinds.decode()
     # The script gives false for a part that it did not look for.
-    page = Page(
+    return Page(
         head,
         now,
         bool(holds_known),
@@ -43,7 +42,6 @@ def parse_page(read: Read, reply: list[Any]) -> tuple[Page, int]:
         keyed_version,
         [parse_record(*each) for each in zip(read.picks, picked, strict=True) if each[1]] if picked else (),
     )
-    return page, head["base"]
 
 
 def write_call(write: Write) -> str:
@@ -79,4 +77,4 @@ def parse_receipt(write: Write, reply: list[Any]) -> Receipt:
         return Receipt(write_id.decode(), version)
     state, expires_at, previous_id = described
     since = Tip(version - len(write.entries), previous_id.decode())
-    return Receipt(write_id.decode(), version, Written(since, parse_head(state, expires_at)))
+    return Receipt(write_id.decode(), version, Placed(since, parse_head(state, expires_at)))

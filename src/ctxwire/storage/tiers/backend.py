@@ -193,7 +193,7 @@ class TieredBackend:
     async def _through_archiver(self, name: str, write: Write, receipt: Receipt) -> Receipt | None:
         """Returns where the archive has the write afterwards, or None if Redis lost it first."""
         # The round may merge the tiers, after which the head is another.
-        receipt = receipt._replace(written=None)
+        receipt = receipt._replace(placed=None)
         synced = await self.archiver.now(name)
         if receipt.write_id in synced.writes:
             return receipt

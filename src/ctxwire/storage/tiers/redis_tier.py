@@ -31,9 +31,9 @@ class RedisTier(RedisBackend):
     async def write_for_archive(self, name: str, write: Write, ticket: Ticket | None) -> tuple[Receipt, Backlog | None]:
         """Writes, and also returns the write as the archive needs it, unless it is a repeat."""
         receipt = await self.attempt_write(name, write._replace(describes=True), ticket)
-        if receipt.written is None:
+        if receipt.placed is None:
             return receipt, None
-        since, head = receipt.written
+        since, head = receipt.placed
         assert is_from_redis(head)
         commit = write.as_commit(since.version, head["updated_at"])
         return receipt, Backlog(name, write.address, head, None, since, [commit], dict(write.artifacts))

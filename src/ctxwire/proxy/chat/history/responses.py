@@ -9,7 +9,7 @@ from ctxwire.formats.answers.answer import Answer
 from ctxwire.formats.stored import Message
 from ctxwire.model.identity import CHILD_MARK, Identity
 from ctxwire.model.limits import WRITE_ID_LENGTH
-from ctxwire.propagation.context import current_credential, current_identity, current_token
+from ctxwire.propagation.context import current_identity, current_token
 from ctxwire.proxy.chat.dialects.labels import RESPONSE
 from ctxwire.proxy.chat.dialects.response_ids import ResponseId, is_chain, key_of, no_response
 from ctxwire.proxy.chat.history.metadata import seed_of
@@ -32,7 +32,7 @@ def caller() -> Identity:
 
 
 def open_conversation(store: Store, conversation_id: str) -> Conversation:
-    owner = current_credential() or caller()
+    owner = caller()
     return store.conversation(
         conversation_id,
         user_id=owner.user_id,
