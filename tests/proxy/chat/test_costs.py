@@ -33,6 +33,13 @@ def test_a_turn_makes_five_calls_on_its_conversation(chat, model, script_calls):
     assert [message["content"] for message in model.requests[-1]["messages"]][::2] == ["one", "two"]
 
 
+def test_an_idempotency_key_adds_one_call(chat, script_calls):
+    chat.say("one", key="first")
+    script_calls.clear()
+    chat.say("two", key="second")
+    assert len(script_calls) == 6
+
+
 def test_a_turn_is_freed_without_the_garbage_collector(chat, stream):
     def count():
         return sum(type(each) in (Turn, Conversation) for each in gc.get_objects())

@@ -38,16 +38,16 @@ def test_a_key_outlasts_the_edit_that_hides_its_answer(chat, model):
 
 @pytest.fixture
 def entries_read(monkeypatch):
-    """Has an item for each read of the store: the number of entries that it brought."""
+    """Has an item for each read of the store, also one that takes the turn: the number of entries that it brought."""
     counts = []
-    read = RedisBackend.read
+    page_in = RedisBackend._page_in
 
-    async def counting(backend, name, wanted):
-        page = await read(backend, name, wanted)
+    def counting(backend, wanted, reply):
+        page = page_in(backend, wanted, reply)
         counts.append(len(page.entries) if page else 0)
         return page
 
-    monkeypatch.setattr(RedisBackend, "read", counting)
+    monkeypatch.setattr(RedisBackend, "_page_in", counting)
     return counts
 
 
